@@ -1,0 +1,85 @@
+"""The graph of each mode: inference, gradients, and the whole training step.
+
+    mode    arguments                                         results
+    infer   inputs, params, state                             outputs
+    grad    inputs, params, state, targets                    gradients, state, loss
+    train   inputs, params, state, optimizer state, targets   params, state, optimizer state, loss
+
+The rate, unless it is a constant, and then the random draws follow as further arguments.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from . import build as b
+from .errors import NetcError
+from .graph import Graph, Result, ResultRole, declaration
+from .node import Node, topological
+from .optimizers import Optimizer, update
+from .origin import at
+from .primitives import Argument
+from .program import Program
+from .reverse import cotangents
+from .types import Type
+from .weights import Range
+
+Mode = Literal["infer", "grad", "train"]
+
+
+def inference(program: Program) -> Graph:
+    results = [Result(name, "output", node) for name, node in program.outputs.items()]
+    needed = set(topological(program.outputs.values()))
+    randoms = tuple(draw for draw in program.randoms if draw in needed)  # not the loss's own
+    return _graph(program, randoms, results)
+
+
+def objective(program: Program) -> Graph:
+    """The forward half of `gradient`: the same arguments, and no gradients among the results."""
+    return _graph(program, program.targets + program.randoms, _forward_results(program))
+
+
+def gradient(program: Program) -> Graph:
+    *state, loss = _forward_results(program)
+    results = [*_named("gradient", _gradients(program, loss.node)), *state, loss]
+    return _graph(program, program.targets + program.randoms, results)
+
+
+def training_step(program: Program, optimizer: Optimizer) -> Graph:
+    *state, loss = _forward_results(program)
+    rate = optimizer.lr or Argument("optimizer.rate", "rate", Type(()), range=Range(low=0))()
+    moved, slots = update(optimizer, _gradients(program, loss.node), rate)
+    params = {param: moved.get(param, param) for param in program.params}
+    rates = (rate,) if isinstance(rate, Node) else ()
+    results = [*_named("param", params), *state, *_named("optimizer", slots), loss]
+    return _graph(program, (*slots, *program.targets, *rates, *program.randoms), results)
+
+
+def _forward_results(program: Program) -> list[Result]:
+    loss = program.loss
+    if loss is None:
+        raise NetcError(
+            f"{program.name} has no loss: declare one with `loss`, "
+            "since only a net with one output of rank 1 has a default"
+        )
+    with at(loss.origin):
+        mean = b.batch_mean(loss) if loss.type.per_example else loss
+    state = {old: program.updates.get(old, old) for old in program.state}
+    return [*_named("state", state), Result("loss", "loss", mean)]
+
+
+def _gradients(program: Program, loss: Node) -> dict[Node, Node]:
+    params = program.trainable
+    if not params:
+        raise NetcError(f"{program.name} has no params to train")
+    with at(loss.origin):
+        found = cotangents({loss: b.constant(1)}, params)
+    return {param: found[param] for param in params}
+
+
+def _named(role: ResultRole, values: Mapping[Node, Node]) -> list[Result]:
+    return [Result(declaration(argument).name, role, node) for argument, node in values.items()]
+
+
+def _graph(program: Program, further: tuple[Node, ...], results: list[Result]) -> Graph:
+    arguments = program.inputs + program.params + program.state + further
+    return Graph(program.name, arguments, tuple(results), program.requirements)
