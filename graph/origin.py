@@ -49,5 +49,5 @@ def current_origin() -> Origin:
 
 
 def is_under(path: str, prefix: str) -> bool:
-    """Whether `path` is `prefix` or lies inside it: `blocks.1` holds `blocks.1.0`, not `blocks.10`."""
+    """Whether `path` is `prefix` or inside it: `blocks.1` holds `blocks.1.0`, not `blocks.10`."""
     return f"{path}.".startswith(f"{prefix}.")
