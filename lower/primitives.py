@@ -1,0 +1,70 @@
+"""Primitives that only rewrites make. They have a type rule and an emission, and no derivative."""
+
+# Each type rule names its own operands, where the base class takes any number.
+# pyright: reportIncompatibleMethodOverride=false
+
+from dataclasses import dataclass
+
+from ..graph import primitives as p
+from ..graph.node import Primitive
+from ..graph.types import Axes, Type, inverse
+
+Convolution = p.Conv | p.ConvInputAdjoint | p.ConvKernelAdjoint
+
+
+def conv_of(op: Convolution) -> p.Conv:
+    return op if isinstance(op, p.Conv) else op.conv
+
+
+@dataclass(frozen=True)
+class ChannelsLast(Primitive):
+    """`op` on images laid out as [..space, channels] and kernels as [..window, in, out]."""
+
+    op: Convolution
+
+    @property
+    def sums_batch(self) -> bool:
+        return self.op.sums_batch
+
+    @property
+    def permutations(self) -> tuple[Axes, Axes, Axes]:
+        """The transpositions from the layouts of `op` to these: two operands, then the result."""
+        rank = conv_of(self.op).window.rank
+        image, kernel = (*range(1, rank + 1), 0), (*range(2, rank + 2), 1, 0)
+        if isinstance(self.op, p.ConvKernelAdjoint):
+            return image, image, kernel
+        return image, kernel, image
+
+    def infer(self, a: Type, b: Type) -> Type:
+        first, second, result = self.permutations
+        plain = self.op.infer(
+            p.Transpose(inverse(first)).infer(a), p.Transpose(inverse(second)).infer(b)
+        )
+        return p.Transpose(result).infer(plain)
+
+
+@dataclass(frozen=True)
+class ExchangedKernelAdjoint(ChannelsLast):
+    """A kernel adjoint as a channels-last conv, on copies with batch and channels exchanged."""
+
+
+@dataclass(frozen=True)
+class Fence(Primitive):
+    """The identity. XLA:CPU computes what comes before it in a loop of its own making.
+
+    Without one, it hands the arithmetic under a large sum to a library, which takes slices only
+    as copies in memory.
+    """
+
+    def infer(self, x: Type) -> Type:
+        return x
+
+
+@dataclass(frozen=True)
+class FusedSum(Primitive):
+    """A sum over one short axis, which XLA:CPU computes in the same loop as its terms."""
+
+    axis: int
+
+    def infer(self, x: Type) -> Type:
+        return p.Reduce("sum", (self.axis,)).infer(x)

@@ -1,0 +1,51 @@
+"""The targets, each a list of rewrites. A rewrite keeps a graph's meaning and its types."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from ..graph.graph import Graph
+from . import convolutions, pooling
+from .folding import fold_affine
+from .layout import channels_last, sink_transposes
+from .simplify import round_before_maximum, simplify
+
+Target = Literal["portable", "cpu", "gpu"]
+Rewrite = Callable[[Graph], Graph]
+
+REWRITES: dict[Target, tuple[Rewrite, ...]] = {
+    "portable": (
+        simplify,
+        round_before_maximum,
+        pooling.expand_gradients,
+        simplify,
+    ),
+    "gpu": (
+        simplify,
+        fold_affine,
+        round_before_maximum,
+        channels_last,
+        sink_transposes,
+        pooling.expand_gradients,
+        simplify,
+    ),
+    "cpu": (
+        simplify,
+        fold_affine,
+        round_before_maximum,
+        channels_last,
+        convolutions.pointwise_as_dot,
+        convolutions.depthwise_as_shifts,
+        convolutions.adjoints_as_convs,
+        convolutions.pair_columns,
+        sink_transposes,
+        pooling.expand_gradients,
+        pooling.pool_as_shifts,
+        simplify,
+    ),
+}
+
+
+def optimise(graph: Graph, target: Target) -> Graph:
+    for rewrite in REWRITES[target]:
+        graph = rewrite(graph)
+    return graph

@@ -1,0 +1,157 @@
+"""Compile and run StableHLO through PJRT. The one file that touches jax."""
+
+# jax's stubs leave much of its extension interface untyped.
+# pyright: reportMissingTypeStubs=false, reportUnknownMemberType=false
+# pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
+# pyright: reportAttributeAccessIssue=false, reportUnknownLambdaType=false
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+from numpy.typing import NDArray
+
+from ..graph.errors import NetcError
+from ..graph.types import Shape
+from ..lower.hlo import NUMPY
+
+Array = NDArray[Any]
+Device = Any
+"""A `jax.Device`."""
+Buffer = Any
+"""An array on a device, which may not have been computed yet."""
+
+
+def default_device() -> Device:
+    """The GPU when there is one, and otherwise the CPU."""
+    first = jax.local_devices()[0]
+    return first if first.platform == "gpu" else jax.local_devices(backend="cpu")[0]
+
+
+def describe(device: Device) -> str:
+    if device.platform == "cpu":
+        return f"CPU ({cores()} core{'s' * (cores() > 1)})"
+    return f"{device.platform.upper()} ({device.device_kind})"
+
+
+def tuned_target(device: Device) -> Literal["cpu", "gpu"]:
+    return "cpu" if device.platform == "cpu" else "gpu"
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def put(array: Array, device: Device) -> Buffer:
+    """On the CPU, the buffer may share the array's memory."""
+    with jax.enable_x64(True):
+        return jax.device_put(array, device)
+
+
+def fetch(buffers: Sequence[Buffer]) -> list[Array]:
+    """Wait for the buffers, and copy them into arrays of the caller's own."""
+    return [np.array(x) for x in jax.device_get(list(buffers))]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An argument or a result of a module."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Executable:
+    """A module's `@main`, compiled as it stands. `options` are XLA's."""
+
+    def __init__(
+        self, text: str, device: Device = None, *, options: Mapping[str, object] | None = None
+    ) -> None:
+        self.device: Device = device or default_device()
+        self.arguments, self.results = _signature(text)
+        place = jax.sharding.SingleDeviceSharding(self.device)
+        call = jax.jit(
+            lambda *arrays: _call.bind(*arrays, text=text, results=self.results),
+            in_shardings=place,
+            out_shardings=place,
+        )
+        with jax.enable_x64(True):
+            shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.arguments]
+            self._compiled: Any = call.lower(*shapes).compile(dict(options or {}))
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        if len(arrays) != len(self.arguments):
+            raise NetcError(f"the module takes {len(self.arguments)} arguments, not {len(arrays)}")
+        given = [np.asarray(array) for array in arrays]
+        for slot, array in zip(self.arguments, given, strict=True):
+            if (array.shape, array.dtype) != (slot.shape, slot.dtype):
+                raise NetcError(f"{slot.name} must be {slot}, not {array.dtype}{list(array.shape)}")
+        return fetch(self.launch(given))
+
+    def launch(self, values: Sequence[Array | Buffer]) -> list[Buffer]:
+        """Start a run, and don't wait for it."""
+        with jax.enable_x64(True):
+            return self._compiled(*values)
+
+
+def _signature(text: str) -> tuple[tuple[Slot, ...], tuple[Slot, ...]]:
+    with mlir.make_ir_context():
+        try:
+            module = ir.Module.parse(text)
+        except ir.MLIRError as error:
+            raise NetcError(f"this is not a valid StableHLO module: {error}") from None
+        symbols = ir.SymbolTable(module.operation)
+        if "main" not in symbols:
+            raise NetcError("the module has no function called @main")
+        main = symbols["main"]
+        return (
+            _slots("argument", main.type.inputs, main.attributes, "arg_attrs"),
+            _slots("result", main.type.results, main.attributes, "res_attrs"),
+        )
+
+
+def _slots(what: str, types: Sequence[Any], attributes: Any, key: str) -> tuple[Slot, ...]:
+    slots: list[Slot] = []
+    for number, tensor in enumerate(types):
+        named = key in attributes and "netc.name" in attributes[key][number]
+        name = attributes[key][number]["netc.name"].value if named else f"{what} {number}"
+        static = isinstance(tensor, ir.RankedTensorType) and tensor.has_static_shape
+        element: Any = str(tensor.element_type) if static else None
+        if element not in NUMPY:
+            raise NetcError(
+                f"{name} is {tensor}, not a tensor of {', '.join(NUMPY)} of fixed shape"
+            )
+        slots.append(Slot(name, tuple(tensor.shape), np.dtype(NUMPY[element])))
+    return tuple(slots)
+
+
+# A module as a jax primitive, so that `jax.jit` compiles, caches and dispatches it.
+
+
+def _result_types(*_: Any, text: str, results: Sequence[Slot]) -> list[Any]:
+    return [jax.core.ShapedArray(x.shape, x.dtype) for x in results]
+
+
+def _inline(context: Any, *operands: Any, text: str, results: Sequence[Slot]) -> list[Any]:
+    outer, module = context.module_context, ir.Module.parse(text)
+    types = ir.SymbolTable(module.operation)["main"].type.results
+    name = mlir.merge_mlir_modules(outer.module, "netc", module, dst_symtab=outer.symbol_table)
+    callee = {"callee": ir.FlatSymbolRefAttr.get(name)}
+    return list(ir.Operation.create("func.call", types, list(operands), callee).results)
+
+
+_call = Primitive("netc_module")
+_call.multiple_results = True
+_call.def_abstract_eval(_result_types)
+mlir.register_lowering(_call, _inline)
