@@ -8,6 +8,7 @@ Shapes and axes here are those of whole arrays, with the batch where a value has
 # pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false, reportCallIssue=false
 
+import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,10 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 import numpy as np
+
+# jax sets this when it is imported. Without it, a jaxlib loaded first logs every start-up step.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, func, stablehlo
@@ -118,7 +123,7 @@ def loop(
     """`for i in range(start, stop, step): carried = body(i, carried)`"""
     initial = [index(start), *carried]
     types = [x.type for x in initial]
-    op = stablehlo.WhileOp(initial)
+    op = stablehlo.WhileOp(types, initial)
 
     def turn(i: Value, *values: Value) -> list[Value]:
         return [elementwise("add", i, index(step)), *body(i, list(values))]
