@@ -1,0 +1,1 @@
+"""The `netc` command: a thin layer on the Python interface."""

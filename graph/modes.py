@@ -26,6 +26,16 @@ from .weights import Range
 Mode = Literal["infer", "grad", "train"]
 
 
+def graph_of(program: Program, mode: Mode, optimizer: Optimizer) -> Graph:
+    match mode:
+        case "infer":
+            return inference(program)
+        case "grad":
+            return gradient(program)
+        case "train":
+            return training_step(program, optimizer)
+
+
 def inference(program: Program) -> Graph:
     results = [Result(name, "output", node) for name, node in program.outputs.items()]
     needed = set(topological(program.outputs.values()))

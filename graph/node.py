@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from .origin import Origin, current_origin
@@ -89,14 +89,14 @@ def _build():
     return build
 
 
-def topological(roots: Iterable[Node]) -> tuple[Node, ...]:
-    """The roots and all that they depend on, each node after its operands."""
+def topological(roots: Iterable[Node], known: Container[Node] = ()) -> tuple[Node, ...]:
+    """The roots and what they depend on, short of `known` nodes, each after its operands."""
     done: dict[Node, None] = {}
     for root in roots:
         stack = [(root, iter(root.operands))]
         while stack:
             _, operands = stack[-1]
-            pending = next((x for x in operands if x not in done), None)
+            pending = next((x for x in operands if x not in done and x not in known), None)
             if pending is None:
                 done[stack.pop()[0]] = None
             else:

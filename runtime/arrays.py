@@ -28,7 +28,7 @@ def read_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
         if not isinstance(content, NpzFile):
             return content
         with content:
-            return dict(content)
+            return {name: np.asarray(content[name]) for name in content.files}
     except OSError as error:
         raise NetcError(f"can't read {path}: {error.strerror or error}") from error
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
@@ -44,7 +44,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
     elif len(arrays) == 1:
-        np.save(buffer, *arrays.values())
+        np.save(buffer, next(iter(arrays.values())))
     else:
         raise NetcError(f"{path} can't hold {', '.join(arrays)}: name a .npz file")
     write_atomically(path, buffer.getvalue())
@@ -140,5 +140,5 @@ def _layout_hint(argument: Argument, actual: Shape) -> str:
     if len(shape) > 1 and actual[-len(shape) :] == (*shape[1:], shape[0]):
         return f": it is channels-last; use np.moveaxis(x, -1, {-len(shape)})"
     if argument.role == "target" and len(shape) == len(actual) == 1:
-        return f": for class numbers, use np.eye({shape[0]})[labels]"
+        return f": for class numbers, use np.eye({argument.type.size})[labels]"
     return ""

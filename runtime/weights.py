@@ -9,6 +9,7 @@ import os
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any, cast
 
 import ml_dtypes  # noqa: F401  # pyright: ignore[reportUnusedImport]  # gives numpy bfloat16
 import numpy as np
@@ -74,7 +75,7 @@ def write_weights(
 
 def read_weights(path: str | os.PathLike[str]) -> WeightFile:
     try:
-        with safe_open(path, "np") as file:
+        with cast(Any, safe_open(path, "np")) as file:
             names = file.keys()
             stored = WeightFile({x: file.get_tensor(x) for x in names}, file.metadata() or {})
         version = int(stored.metadata.get("netc.format", FORMAT))

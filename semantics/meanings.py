@@ -30,7 +30,7 @@ def meaning(node: Node, operands: Sequence[Array], batch: int) -> Array:
         case p.Binary(function), a, b:
             return _BINARY[function](a, b)
         case p.Compare(relation), a, b:
-            return _RELATIONS[relation](a.real, b.real)
+            return _RELATIONS[relation](np.real(a), np.real(b))
         case p.Logic(function), a, b:
             return _LOGIC[function](a, b)
         case p.Select(), condition, yes, no:
@@ -38,7 +38,7 @@ def meaning(node: Node, operands: Sequence[Array], batch: int) -> Array:
         case p.Convert(), x:
             return x.astype(np.float64)
         case p.StopGradient(), x:
-            return x.real
+            return np.real(x)
 
         case p.Reshape(), x:
             return x.reshape(len(x), *shape)
@@ -72,10 +72,10 @@ def meaning(node: Node, operands: Sequence[Array], batch: int) -> Array:
             return x.sum(shifted(axes))
         case p.Reduce("max", axes), x:
             cells = _regrouped(x, other_axes(x.ndim - 1, axes), tuple(sorted(axes)))
-            first = cells.real.argmax(axis=-1, keepdims=True)
+            first = np.real(cells).argmax(axis=-1, keepdims=True)
             return np.take_along_axis(cells, first, axis=-1).reshape(len(x), *shape)
         case p.ArgMax(axis), x:
-            return x.real.argmax(axis + 1)
+            return np.real(x).argmax(axis + 1)
         case p.BatchSum(), x:
             return x.sum(axis=0, keepdims=True)
         case p.Replicate(), x:
@@ -129,19 +129,19 @@ def _example_numbers(count: int, indices: Array) -> Array:
 
 def _maximum(a: Array, b: Array) -> Array:
     if np.iscomplexobj(a) or np.iscomplexobj(b):
-        return np.where(a.real >= b.real, a, b)
+        return np.where(np.real(a) >= np.real(b), a, b)
     return np.maximum(a, b)
 
 
 def _minimum(a: Array, b: Array) -> Array:
     if np.iscomplexobj(a) or np.iscomplexobj(b):
-        return np.where(a.real <= b.real, a, b)
+        return np.where(np.real(a) <= np.real(b), a, b)
     return np.minimum(a, b)
 
 
 def _sigmoid(x: Array) -> Array:
     """1 / (1 + e⁻ˣ), written eˣ / (1 + eˣ) below zero so that nothing overflows."""
-    positive = x.real >= 0
+    positive = np.real(x) >= 0
     small = np.exp(np.where(positive, -x, x))
     return np.where(positive, 1, small) / (1 + small)
 

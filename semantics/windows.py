@@ -62,7 +62,7 @@ def taps(x: Array, window: Window, fill: float) -> Iterator[Array]:
 
 
 def pool_argmax(window: Window, x: Array) -> Array:
-    return np.stack(list(taps(x.real, window, -np.inf)), axis=-1).argmax(axis=-1)
+    return np.stack(list(taps(np.real(x), window, -np.inf)), axis=-1).argmax(axis=-1)
 
 
 def pool_adjoint(window: Window, space: Shape, y: Array, choice: Array | None = None) -> Array:

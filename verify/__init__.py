@@ -1,0 +1,1 @@
+"""The faithfulness harness: does the code that would ship compute the denotation?"""

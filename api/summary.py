@@ -1,0 +1,90 @@
+"""What `netc check` tells of a net."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+
+from ..graph import modes
+from ..graph.cost import multiply_adds
+from ..graph.graph import Graph, declaration
+from ..graph.node import Node
+from ..graph.program import Program
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    """The counts include those of the layers inside."""
+
+    path: str
+    block: str
+    outputs: tuple[str, ...]
+    parameters: int
+    multiply_adds: int
+
+
+@dataclass(frozen=True)
+class Independence:
+    independent: bool
+    coupled_by: tuple[str, ...]
+    """The layers whose sums over the batch flow back into the examples."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    net: str
+    consts: dict[str, object]
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    layers: tuple[LayerSummary, ...]
+    parameters: int
+    statistics: int
+    multiply_adds: int
+    """For one example, in inference."""
+    modes: dict[str, Independence]
+    """Only `infer`, for a net with no loss or no params."""
+
+    def to_dict(self) -> dict[str, object]:
+        return asdict(self)
+
+
+def summarise(program: Program, training: Program) -> Summary:
+    graph = modes.inference(program)
+    parameters = _totals((declaration(x).name, x.type.size) for x in program.params)
+    work = _totals((node.origin.path, multiply_adds(node)) for node in graph.nodes)
+    independence = {"infer": _independence(graph)}
+    if training.loss is not None and training.trainable:
+        # A derivative couples examples just where its function does, and an update never does.
+        independence["grad"] = independence["train"] = _independence(modes.objective(training))
+    return Summary(
+        net=program.name,
+        consts=dict(program.consts),
+        inputs={declaration(x).name: str(x.type) for x in program.inputs},
+        outputs={name: str(x.type) for name, x in program.outputs.items()},
+        layers=tuple(
+            LayerSummary(x.path, x.block, _types(x.outputs), parameters[x.path], work[x.path])
+            for x in program.layers
+        ),
+        parameters=parameters[""],
+        statistics=sum(x.type.size for x in program.state),
+        multiply_adds=work[""],
+        modes=independence,
+    )
+
+
+def _totals(amounts: Iterable[tuple[str, int]]) -> Counter[str]:
+    """Count each amount under its path, and under every path around that."""
+    totals = Counter[str]()
+    for path, amount in amounts:
+        segments = path.split(".") if path and amount else []
+        for depth in range(len(segments) + 1):
+            totals[".".join(segments[:depth])] += amount
+    return totals
+
+
+def _types(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(str(node.type) for node in nodes)
+
+
+def _independence(graph: Graph) -> Independence:
+    paths = dict.fromkeys(node.origin.path or graph.name for node in graph.couplings)
+    return Independence(graph.independent, tuple(paths))

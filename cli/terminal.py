@@ -1,0 +1,47 @@
+"""Printing. Names come from users' files, so nothing is ever read as markup or as an escape."""
+
+import json as _json
+import math
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
+
+from rich.console import Console
+from rich.text import Text
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def line(text: str = "", style: str = "", *, stderr: bool = False) -> None:
+    plain = _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+    Console(stderr=stderr, soft_wrap=True).print(Text(plain, style))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
+    """Columns as wide as their content, whatever the terminal's width. `align` is like "<<>"."""
+    cells = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    first, *rest = (
+        "  ".join(f"{x:{a}{w}}" for x, a, w in zip(row, align, widths, strict=True)).rstrip()
+        for row in cells
+    )
+    line(first, "bold")
+    line("\n".join(rest))
+
+
+def json(data: object) -> None:
+    sys.stdout.write(_json.dumps(_finite(data), indent=2) + "\n")
+
+
+def _finite(data: object) -> object:
+    """JSON has no NaN or infinity, so they are written as strings."""
+    match data:
+        case float() if not math.isfinite(data):
+            return str(data)
+        case Mapping():
+            return {key: _finite(x) for key, x in cast(Mapping[str, object], data).items()}
+        case list() | tuple():
+            return [_finite(x) for x in cast(Sequence[object], data)]
+        case _:
+            return data

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+# Tests share a GPU with the commands that they start.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="fail, rather than skip, without a GPU")
+    parser.addoption("--exhaustive", action="store_true", help="also run the long sweeps")
+
+
+def has_gpu():
+    from netc.runtime.engine import default_device
+
+    return default_device().platform == "gpu"
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and not has_gpu():
+        raise pytest.UsageError("--gpu was given, but jax finds no GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--exhaustive"):
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("jax finds no GPU")

@@ -1,0 +1,105 @@
+"""The rounding envelope: how far rounding alone moves each result of a graph.
+
+The denotation runs beside a few noisy copies of itself, in which every node's result is disturbed
+as the rounding model says. The copies keep the denotation's decisions, so the envelope holds no
+jump; the decisions that are too close to call are listed instead.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..graph.graph import Graph
+from ..graph.node import Node
+from ..graph.primitives import Constant
+from ..graph.types import REAL
+from ..semantics.arrays import Array
+from ..semantics.evaluate import Arguments, batch_of, interpret, value_of
+from .decisions import OpenDecision, is_decision, open_decisions
+from .rounding import ONE_ROUNDING, Noise, Precision, spread
+
+_COPIES = 3
+_FINEST = 2.0**-40
+"""Float64 can't carry noise much finer than this, so finer noise is run larger and scaled back."""
+
+Watcher = Callable[[Node, Sequence[Array]], None]
+"""Sees each node with the denotation of its operands."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """For each result, one row for each example, or a single row if the result is shared."""
+
+    values: list[Array]
+    envelopes: list[Array]
+    """The largest error in the row, as the root mean square over the noisy runs."""
+    open: list[OpenDecision]
+    """The closest first."""
+
+
+def reference(
+    graph: Graph,
+    arguments: Arguments,
+    precision: Precision,
+    rng: np.random.Generator,
+    watch: Watcher | None = None,
+) -> Reference:
+    batch = batch_of(graph, arguments)
+    unit = max(precision.unit, _FINEST)
+    undecided: list[OpenDecision] = []
+
+    def step(node: Node, operands: list[list[Array]]) -> list[Array]:
+        exact, *noisy = lanes = [[x[lane] for x in operands] for lane in range(1 + _COPIES)]
+        value = value_of(node, exact, arguments, batch)
+        if watch:
+            watch(node, exact)
+        if is_decision(node):
+            undecided.extend(open_decisions(node, value, lanes, unit / precision.unit))
+        if node.type.kind != REAL:
+            return [value] * len(lanes)
+        if isinstance(node.op, Constant):
+            constants = [replace(node.op, values=_rounded(node.op, unit, rng))() for _ in noisy]
+            return [value, *(value_of(constant, [], arguments, batch) for constant in constants)]
+        copies = [value_of(node, x, arguments, batch) if x else value for x in noisy]
+        if (size := spread(node, exact, value, batch)) is not None:
+            noise = Noise(value, np.nan_to_num(unit * size, copy=False, posinf=0))
+            copies = _in_range([x + noise.draw(rng) for x in copies], value, precision)
+        return [value, *copies]
+
+    results = interpret(graph, step)
+    envelopes = [_envelope(value, copies, unit, precision) for value, *copies in results]
+    undecided.sort(key=lambda decision: decision.margin)
+    return Reference([lanes[0] for lanes in results], envelopes, undecided)
+
+
+def largest(array: Array) -> Array:
+    """The largest magnitude in each row."""
+    return np.abs(array).reshape(len(array), -1).max(axis=1)
+
+
+def _envelope(value: Array, copies: list[Array], unit: float, precision: Precision) -> Array:
+    if value.dtype.kind != "f":
+        return np.zeros(len(value))
+    finite = np.isfinite(value)
+    with np.errstate(all="ignore"):
+        moved = np.array([largest(np.where(finite, x - value, 0)) for x in copies]) / unit
+        units = np.hypot.reduce(moved) / np.sqrt(len(copies))
+    floor = ONE_ROUNDING * largest(np.where(finite, value, 0))
+    return precision.unit * np.maximum(units, floor) + precision.tiny
+
+
+def _rounded(constant: Constant, unit: float, rng: np.random.Generator) -> tuple[float, ...]:
+    """Whole numbers stay whole, since a power of a negative number depends on it."""
+    values = np.array(constant.values)
+    size = np.where(values == np.round(values), 0, ONE_ROUNDING * unit * np.abs(values))
+    return tuple((values + Noise(values, size).draw(rng)).tolist())
+
+
+def _in_range(copies: list[Array], value: Array, precision: Precision) -> list[Array]:
+    """Flush what is too small for the precision to zero, and what is too large to infinity."""
+    size = np.abs(value)
+    under, over = (size < precision.tiny) & (size > 0), size > precision.huge
+    if under.any() or over.any():
+        return [np.where(under, 0, np.where(over, x * np.inf, x)) for x in copies]
+    return copies

@@ -1,0 +1,116 @@
+"""The probe: arguments for a graph, under which its faults show. What the user gave is kept."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from ..graph.graph import Graph
+from ..graph.primitives import Argument
+from ..graph.program import Program
+from ..graph.types import Bool, Index, Real
+from ..graph.weights import Fill, Range
+from ..runtime.weights import generator, initial
+from ..semantics.arrays import Array
+from ..semantics.evaluate import Arguments
+from .calibrate import calibrate, calibration_graph
+
+_CALIBRATION_CELLS = 1 << 20
+"""Weights are calibrated on as many examples as fill the widest layer with this many cells."""
+
+
+def draw_examples(
+    declared: Iterable[Argument], batch: int, seed: int, given: Arguments
+) -> dict[str, Array]:
+    """The per-example arguments among those declared."""
+    return {
+        x.name: given[x.name] if x.name in given else _examples(x, batch, generator(seed, x.name))
+        for x in declared
+        if x.type.per_example
+    }
+
+
+def draw_weights(training: Program, seed: int, given: Arguments) -> dict[str, Array]:
+    """Params and state, calibrated on the inputs that were given and on random ones."""
+    graph = calibration_graph(training)
+    widest = max((node.type.size for node in graph.nodes if node.type.per_example), default=1)
+    count = max(2, min(_CALIBRATION_CELLS // widest, 32), *(x.batch for x in graph.requirements))
+    arguments = {
+        name: np.concatenate([given[name], drawn])[:count] if name in given else drawn
+        for name, drawn in draw_examples(graph.signature, count, seed, {}).items()
+    }
+    declared = graph.taking("param", "state")
+    arguments |= {x.name: _weight(x, generator(seed, x.name)) for x in declared}
+    calibrate(training, arguments, generator(seed, "calibration"))
+    return {x.name: arguments[x.name] for x in declared}
+
+
+def unsettled_state(graph: Graph, weights: Arguments, seed: int) -> dict[str, Array]:
+    """State near the batch's statistics but not equal to them, so that both show in an update."""
+    return {
+        x.name: _within(weights[x.name] * _near_one(x, generator(seed, x.name)), x.range)
+        for x in graph.taking("state")
+    }
+
+
+def draw_optimizer(
+    graph: Graph, weights: Arguments, gradients: Mapping[str, Array], seed: int
+) -> dict[str, Array]:
+    """Moments of the size of their gradient, and a rate that makes steps as large as weights."""
+    sizes = {name: float(np.sqrt(np.mean(g * g))) for name, g in gradients.items()}
+    sizes = {name: size if 0 < size < np.inf else 1.0 for name, size in sizes.items()}
+    # A gradient that is truly zero comes out as rounding noise, which is no size to follow.
+    least = 1e-6 * max(sizes.values())
+    drawn: dict[str, Array] = {}
+    for x in graph.taking("optimizer", "rate"):
+        rng = generator(seed, x.name)
+        param, _, slot = x.name.removeprefix("optimizer.").rpartition(".")
+        size = max(sizes.get(param, 0), least)
+        match slot:
+            case "rate":
+                ratios = [np.abs(weights[name]).mean() / max(sizes[name], least) for name in sizes]
+                value = _near_one(x, rng) * np.clip(np.median(ratios), 1, 1e4)
+            case "steps":
+                value = rng.integers(1, 8, ())
+            case "square":
+                value = _near_one(x, rng) * size**2
+            case _:
+                value = rng.standard_normal(x.type.shape) * size
+        drawn[x.name] = np.asarray(value, np.float32)
+    return drawn
+
+
+def _weight(argument: Argument, rng: np.random.Generator) -> Array:
+    """A weight that starts out constant gets noise: a zero bias would hide a wrong fold."""
+    if isinstance(argument.initialiser, Fill):
+        value = argument.initialiser.value
+        return _within(value + max(1, abs(value)) * (_near_one(argument, rng) - 1), argument.range)
+    return initial(argument, rng)
+
+
+def _examples(argument: Argument, batch: int, rng: np.random.Generator) -> Array:
+    shape = argument.type.batched(batch)
+    match argument.type.kind:
+        case Bool():
+            return rng.random(shape) < 0.75
+        case Index(size):
+            return rng.integers(0, size, shape, np.int32)
+        case Real() if argument.role == "input":
+            # Examples differ in each channel's mean, which survives pooling.
+            offsets = rng.spawn(1)[0].standard_normal(shape[:2] + (1,) * len(shape[2:]))
+            return _within(rng.standard_normal(shape, np.float32) + offsets / 2, argument.range)
+        case Real() if argument.role == "target" and argument.type.shape[-1:] > (1,):
+            # Probabilities suit a cross-entropy, and a regression doesn't mind them.
+            return _within(rng.dirichlet(np.full(shape[-1], 0.5), shape[:-1]), argument.range)
+        case Real():
+            return rng.random(shape, np.float32)
+
+
+def _near_one(argument: Argument, rng: np.random.Generator) -> Array:
+    return rng.uniform(0.5, 1.5, argument.type.shape)
+
+
+def _within(values: Array, valid: Range) -> Array:
+    """Reflect strays back into the range, where clipping would pile them up on its ends."""
+    values = np.where(values < valid.low, 2 * valid.low - values, values)
+    values = np.where(values > valid.high, 2 * valid.high - values, values)
+    return np.asarray(np.clip(values, valid.low, valid.high), np.float32)

@@ -1,0 +1,45 @@
+"""Can the results see each layer? A pass says nothing of a layer that they don't depend on."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..graph import build as b
+from ..graph.cost import is_product
+from ..graph.graph import Graph, Result
+from ..graph.node import Node
+from ..graph.primitives import Argument
+from ..graph.reverse import cotangents
+from ..graph.types import REAL
+from ..semantics.arrays import Array
+from ..semantics.evaluate import Arguments, batch_of, denote
+
+
+def sensitivities(
+    graph: Graph, arguments: Arguments, tolerances: Mapping[str, Array], rng: np.random.Generator
+) -> dict[Node, float]:
+    """By how many tolerances the named results move when a product is off by 100%, cell by cell.
+
+    One backward pass from a random seed gives it for all products v at once, as ‖v ⊙ ∂/∂v‖.
+    """
+    batch = batch_of(graph, arguments)
+    seeds: dict[Node, Node] = {}
+    given = dict(arguments)
+    for result in graph.results:
+        type = result.node.type
+        if result.name in tolerances and type.kind == REAL:
+            name = f"seed of {result.name}"
+            seeds[result.node] = Argument(name, "random", type)()
+            signs = rng.choice([-1.0, 1.0], (batch if type.per_example else 1, *type.shape))
+            weighted = (signs.T / np.maximum(tolerances[result.name], 1e-100)).T / np.sqrt(
+                type.size
+            )
+            given[name] = weighted if type.per_example else weighted[0]
+    products = [node for node in graph.nodes if is_product(node) and node.type.per_example]
+    found = cotangents(seeds, products)
+    effects = [b.sum_all((v * found[v]) * (v * found[v])) for v in products]
+    if not effects:
+        return {}
+    results = tuple(Result("effect", "output", effect) for effect in reversed(effects))
+    values = denote(Graph(graph.name, (*graph.arguments, *seeds.values()), results), given)
+    return {v: float(np.sqrt(x.max())) for v, x in zip(products, reversed(values), strict=True)}
