@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from ..graph import primitives as p
 from ..graph.graph import Graph
 from ..graph.node import Node
+from ..graph.options import DType
 from . import hlo
-from .emit import DType, Emitter, element
+from .emit import Emitter, element
 from .hlo import Value
 from .stages import Stage, Stages
 

@@ -17,6 +17,7 @@ from .primitives import (
     ExchangedKernelAdjoint,
     Fence,
     FusedSum,
+    OuterSum,
     conv_of,
 )
 
@@ -37,6 +38,8 @@ def _rewrite_convs(graph: Graph, rule: Callable[[Convolution, Node, Node], Node 
 def _taps(x: Node, window: Window) -> list[Node]:
     """For each tap, the cell that it reads at each position of the window."""
     source = padded(x, window.padding)
+    if window.taps > 1:  # or XLA reads the middle tap from x, and computes x a second time for it
+        source = Fence()(source)
     return [sliced(source, cells) for cells in window.slices(x.shape[:-1])]
 
 
@@ -60,7 +63,7 @@ def pointwise_as_dot(graph: Graph) -> Graph:
                     x = padded(x, [(-low, cells[axis] + low - x.shape[axis])], axis)
                 return x
             case p.ConvKernelAdjoint():
-                dot = p.Dot((space, space), over_batch=x.type.per_example)
+                dot = OuterSum() if x.type.per_example else p.Dot((space, space))
                 matrix = dot(*_taps(x, window), other)
                 return b.reshape(matrix, window.size + matrix.shape)
 
@@ -163,8 +166,10 @@ def adjoints_as_convs(graph: Graph) -> Graph:
     def rule(op: Convolution, y: Node, other: Node) -> Node | None:
         window = conv_of(op).window
         match op:
-            case p.ConvKernelAdjoint():
-                return ExchangedKernelAdjoint(op)(y, other)
+            case p.ConvKernelAdjoint(conv):
+                bare = replace(conv, window=replace(window, padding=((0, 0),) * window.rank))
+                image = Fence()(padded(y, window.padding))  # or XLA moves the padding back
+                return ExchangedKernelAdjoint(p.ConvKernelAdjoint(bare))(image, other)
             case p.ConvInputAdjoint(conv, space) if conv.groups == 1:
                 rank = window.rank
                 y, kernel, sliding = _by_phases(y, other, window, space)
@@ -190,9 +195,9 @@ def adjoints_as_convs(graph: Graph) -> Graph:
 def pair_columns(graph: Graph) -> Graph:
     """Give a narrow 2-D conv two output columns at each position, as twice the channels.
 
-    For ungrouped, undilated convs with few channels on either side and an even width. A block of
-    2·stride input columns becomes one column of more channels, which costs only a reshape, and
-    the kernel holds the weights twice, one stride apart, with zeros around them.
+    For ungrouped, undilated convs of even width with few channels. The kernel holds the weights
+    twice, one stride apart, and moves twice as far. Where the input has very few channels, as an
+    image does, the columns of each such move also become the channels of one column.
     """
 
     def rule(op: Convolution, x: Node, kernel: Node) -> Node | None:
@@ -200,21 +205,22 @@ def pair_columns(graph: Graph) -> Graph:
             return None
         window = op.window
         (height, width), (rows, columns, inner, outer) = window.output(x.shape[:-1]), kernel.shape
-        narrow = max(inner, outer) <= NARROW or inner <= NARROW // 4
+        very_few = inner <= NARROW // 4
+        narrow = very_few or max(inner, outer) <= NARROW
         if not narrow or width % 2 or columns == 1 or window.dilation[1] > 1:
             return None
-        stride, low = window.stride[1], window.padding[1][0]
-        block = 2 * stride
+        stride, (above, (low, high)) = window.stride[1], window.padding
+        block = 2 * stride if very_few else 1
         size = -(-(columns + stride) // block)
-        blocks = width // 2 + size - 1
-
-        x = padded(x, [window.padding[0], (low, blocks * block - low - x.shape[1])])
-        x = b.reshape(x, (x.shape[0], blocks, block * inner))
         copies = [padded(kernel, [(at, size * block - columns - at)], 1) for at in (0, stride)]
         kernel = b.reshape(p.Concat(3)(*copies), (rows, size, block * inner, 2 * outer))
-        paired = replace(
-            window, size=(rows, size), stride=(window.stride[0], 1), padding=((0, 0), (0, 0))
-        )
-        return b.reshape(ChannelsLast(p.Conv(paired))(x, kernel), (height, width, outer))
+        window = replace(window, size=(rows, size), stride=(window.stride[0], 2 * stride // block))
+        if very_few:
+            blocks = width // 2 + size - 1
+            high = blocks * block - low - x.shape[1]
+            x = padded(x, [above, (low, high)])
+            x = b.reshape(x, (x.shape[0], blocks, block * inner))
+            window = replace(window, padding=((0, 0), (0, 0)))
+        return b.reshape(ChannelsLast(p.Conv(window))(x, kernel), (height, width, outer))
 
     return _rewrite_convs(graph, rule)

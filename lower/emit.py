@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from math import inf
-from typing import Literal
 
 from ..graph import primitives as p
 from ..graph.node import Node
+from ..graph.options import DType
 from ..graph.types import Axes, Bool, Index, Kind, Real, Shape
 from . import hlo
 from .emit_conv import convolution
 from .hlo import Value
-from .primitives import ChannelsLast, Fence, FusedSum
-
-DType = Literal["f32", "f64"]
+from .primitives import ChannelsLast, Fence, FusedSum, OuterSum, Stored
 
 
 def element(kind: Kind, dtype: DType) -> hlo.Element:
@@ -95,6 +93,9 @@ class Emitter:
                 return x
             case Fence():
                 return hlo.round_to_own_precision(x)
+            case Stored():  # XLA never repeats a division, and can't see that this one is by 1
+                ones = hlo.constant([1], shape, self._dtype)
+                return hlo.elementwise("divide", x, hlo.elementwise("select", _is_nan(x), x, ones))
 
             case p.Reshape():
                 return hlo.reshape(x, shape)
@@ -124,6 +125,9 @@ class Emitter:
                 return hlo.reduce([x], [initial], _shifted(axes, lead), combine)[0]
             case FusedSum(axis):
                 return hlo.reduce([x], [0], (axis + lead,), _add_in_place)[0]
+            case OuterSum():
+                a, b = (hlo.as_matrix(each) for each in operands)
+                return hlo.dot(a, b, ((0,), (0,)), ((), ()))
             case p.BatchSum():
                 return hlo.reduce([x], [0], (0,), hlo.add_terms)[0]
             case p.ArgMax(axis):

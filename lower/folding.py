@@ -66,7 +66,7 @@ def _begun(y: Node) -> _Affine | None:
 
 
 def _continued(affine: _Affine, function: p.BinaryFunction, operand: Node) -> _Affine | None:
-    vector = _along(operand, affine.channel)
+    vector = along(operand, affine.channel)
     if vector is None:
         return None
     shift, weights = affine.shift, affine.weights
@@ -83,7 +83,7 @@ def _continued(affine: _Affine, function: p.BinaryFunction, operand: Node) -> _A
             return None
 
 
-def _along(x: Node, axis: int) -> Node | None:
+def along(x: Node, axis: int) -> Node | None:
     """The vector that `x` repeats along all other axes, if it is such a repetition."""
     size = (x.shape[axis],)
     match x.op:

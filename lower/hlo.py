@@ -12,6 +12,7 @@ import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -223,6 +224,11 @@ def round_to_own_precision(x: Value) -> Value:
 
 def reshape(x: Value, shape: Shape) -> Value:
     return x if shape == shape_of(x) else stablehlo.reshape(_like(x, shape), x)
+
+
+def as_matrix(x: Value) -> Value:
+    *rows, columns = shape_of(x)
+    return reshape(x, (prod(rows), columns))
 
 
 def transpose(x: Value, permutation: Axes) -> Value:

@@ -5,10 +5,10 @@ from typing import get_args
 
 from ..graph.errors import NetcError
 from ..graph.graph import Graph
+from ..graph.options import DType, Target
 from . import assemble
-from .emit import DType
 from .stages import split, tile_size
-from .targets import Target, optimise
+from .targets import optimise
 
 
 @dataclass(frozen=True)

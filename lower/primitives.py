@@ -61,6 +61,27 @@ class Fence(Primitive):
 
 
 @dataclass(frozen=True)
+class Stored(Primitive):
+    """The identity. XLA:CPU computes it once, into memory, and not again for each reader."""
+
+    def infer(self, x: Type) -> Type:
+        return x
+
+
+@dataclass(frozen=True)
+class OuterSum(Primitive):
+    """Σ a[..at, i] · b[..at, o] over `at` and the batch, as one product of two matrices."""
+
+    @property
+    def sums_batch(self) -> bool:
+        return True
+
+    def infer(self, a: Type, b: Type) -> Type:
+        at = tuple(range(a.rank - 1))
+        return p.Dot((at, at), over_batch=True).infer(a, b)
+
+
+@dataclass(frozen=True)
 class FusedSum(Primitive):
     """A sum over one short axis, which XLA:CPU computes in the same loop as its terms."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from math import log2
 
 from ..graph import primitives as p
 from ..graph.graph import Graph, sums_examples
@@ -107,8 +108,8 @@ def tile_size(examples: Stage) -> int:
     """
     each = [x.type.size for x in (*examples.inputs, *examples.nodes) if x.type.per_example]
     shared = _shared_size(examples.inputs) + _shared_size(examples.outputs)
-    wanted = max(TILE_ELEMENTS // max(each, default=1), 4 * shared // max(sum(each), 1), 1)
-    return min(1 << (wanted.bit_length() - 1), LARGEST_TILE)
+    wanted = max(TILE_ELEMENTS / max(each, default=1), 4 * shared / max(sum(each), 1), 1)
+    return min(1 << round(log2(wanted)), LARGEST_TILE)
 
 
 def _shared_size(nodes: Sequence[Node]) -> int:

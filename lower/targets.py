@@ -1,15 +1,16 @@
 """The targets, each a list of rewrites. A rewrite keeps a graph's meaning and its types."""
 
 from collections.abc import Callable
-from typing import Literal
 
 from ..graph.graph import Graph
+from ..graph.options import Target
 from . import convolutions, pooling
 from .folding import fold_affine
+from .fusion import store_costly_values
 from .layout import channels_last, sink_transposes
 from .simplify import round_before_maximum, simplify
+from .sums import factor_sums
 
-Target = Literal["portable", "cpu", "gpu"]
 Rewrite = Callable[[Graph], Graph]
 
 REWRITES: dict[Target, tuple[Rewrite, ...]] = {
@@ -31,6 +32,7 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
     "cpu": (
         simplify,
         fold_affine,
+        factor_sums,
         round_before_maximum,
         channels_last,
         convolutions.pointwise_as_dot,
@@ -41,6 +43,7 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         pooling.expand_gradients,
         pooling.pool_as_shifts,
         simplify,
+        store_costly_values,
     ),
 }
 

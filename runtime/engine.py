@@ -7,14 +7,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cache
+from threading import Lock
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
+from jaxlib import xla_client
 from numpy.typing import NDArray
 
 from ..graph.errors import NetcError
@@ -26,6 +31,9 @@ Device = Any
 """A `jax.Device`."""
 Buffer = Any
 """An array on a device, which may not have been computed yet."""
+
+ALIGNMENT = 64
+_environment = Lock()
 
 
 def default_device() -> Device:
@@ -49,10 +57,41 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def put(array: Array, device: Device) -> Buffer:
-    """On the CPU, the buffer may share the array's memory."""
+@cache
+def cpu_stream(number: int) -> Device:
+    """The CPU through a client of its own for each number, on which a run takes one core.
+
+    The default client spreads every op over a pool of threads, which costs small ops more than it
+    gains, and makes concurrent runs compete. Only this variable sets the size of a client's pool.
+    """
+    with _environment:
+        before = os.environ.get("PJRT_NPROC")
+        os.environ["PJRT_NPROC"] = "1"
+        try:
+            return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+        finally:
+            del os.environ["PJRT_NPROC"]
+            os.environ.update({} if before is None else {"PJRT_NPROC": before})
+
+
+def put(arrays: Sequence[Array], device: Device) -> list[Buffer]:
+    """On the CPU, a buffer may share its array's memory."""
     with jax.enable_x64(True):
-        return jax.device_put(array, device)
+        return jax.block_until_ready(jax.device_put(list(arrays), device))
+
+
+def aligned(array: Array) -> Array:
+    """The array, in memory that XLA:CPU can read in place.
+
+    It would copy a large one on a thread of its own, and then go on to run the module there.
+    """
+    if array.nbytes < 1 << 16 or (array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0):
+        return array
+    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    moved = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    moved[...] = array
+    return moved
 
 
 def fetch(buffers: Sequence[Buffer]) -> list[Array]:
@@ -89,6 +128,13 @@ class Executable:
         with jax.enable_x64(True):
             shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.arguments]
             self._compiled: Any = call.lower(*shapes).compile(dict(options or {}))
+
+    def on(self, device: Device) -> Self:
+        """The same machine code, loaded for another of the CPU's streams."""
+        other = copy(self)
+        other.device = device
+        other._compiled = deserialize_and_load(*serialize(self._compiled), device.client, [device])
+        return other
 
     def __call__(self, *arrays: Array) -> list[Array]:
         if len(arrays) != len(self.arguments):

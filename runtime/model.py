@@ -1,16 +1,19 @@
 """A graph with its weights bound, to call at any batch size on the fastest path for the device."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from threading import Lock
+from statistics import fmean
+from threading import RLock
 
 import numpy as np
 
 from ..graph import primitives as p
+from ..graph.cost import is_product, multiply_adds
 from ..graph.errors import NetcError
 from ..graph.graph import Graph, declaration
 from ..graph.node import Node
-from ..lower import DType, Target, assemble
+from ..graph.options import DType, Target
+from ..lower import assemble
 from ..lower.hlo import NUMPY
 from ..lower.module import check_options
 from ..lower.stages import Stage, split, tile_size
@@ -21,7 +24,14 @@ from .engine import Array, Buffer, Device, Executable
 Values = dict[Node, Array | Buffer]
 
 LARGEST_PIECE = 1024
-TILES_IN_A_PIECE = 4
+TILES_IN_A_PIECE = 8
+WORTH_A_POOL = 1 << 24
+"""The multiply-adds at which an op gains from being spread over threads."""
+
+COMPILER_OPTIONS: dict[str, dict[str, object]] = {
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
+    "gpu": {"xla_gpu_deterministic_ops": True},
+}
 
 
 class Model:
@@ -48,6 +58,7 @@ class Model:
         shared = {declaration(x).name: x for x in graph.arguments if not x.type.per_example}
         if unknown := sorted(bound.keys() - shared.keys()):
             raise NetcError(f"{graph.name} has no shared argument called {', '.join(unknown)}")
+        self._mean_product = fmean([multiply_adds(x) for x in graph.nodes if is_product(x)] or [0])
 
         self._graph = graph = optimise(graph, self.target)
         self._free = [x for x in graph.arguments if declaration(x).name not in bound]
@@ -55,96 +66,124 @@ class Model:
         self._stages = stages = split(graph, [shared[name] for name in bound])
         tiled = self.target == "cpu" and graph.independent
         self._tile = tile_size(stages.examples) if tiled else None
-        self._streams = engine.cores() if tiled and self.device.platform == "cpu" else 1
-        self._threads = ThreadPoolExecutor(self._streams, "netc-stream")
-        self._executables: dict[tuple[str, int, bool], Executable] = {}
-        self._compiling = Lock()
+        self._cores = engine.cores()
+        self._threads = ThreadPoolExecutor(self._cores, "netc-stream")
+        self._executables: dict[tuple[str, int, Device], Executable] = {}
+        self._loading = RLock()
 
-        values: Values = {
-            shared[name]: engine.put(np.array(array), self.device) for name, array in bound.items()
-        }
-        values |= self._run(stages.bind, values)
+        values = _put({shared[name]: np.array(x) for name, x in bound.items()}, self.device)
+        values |= self._run(stages.bind, values, self.device)
         needed = {x for s in (stages.prepare, stages.examples, stages.finish) for x in s.inputs}
         needed |= {result.node for result in graph.results}
-        self._bound: Values = {node: x for node, x in values.items() if node in needed}
+        self._bound = {self.device: {node: x for node, x in values.items() if node in needed}}
 
     def __call__(self, *arrays: Array) -> list[Array]:
         if len(arrays) != len(self._free):
             raise NetcError(f"{self._graph.name} takes {len(self._free)} arrays, not {len(arrays)}")
-        given = dict(zip(self._free, arrays, strict=True))
-        batch = next((len(array) for x, array in given.items() if x.type.per_example), 1)
+        values: Values = dict(zip(self._free, arrays, strict=True))
+        batch = next((len(array) for x, array in values.items() if x.type.per_example), 1)
         self._graph.check_batch(batch)
+        (device, share), *others = self._plan(batch)
 
-        values = self._bound | given
         values |= dict.fromkeys(self._batch_sizes, np.array(batch, NUMPY[self.dtype]))
-        values |= self._run(self._stages.prepare, values)
-        if self._graph.independent:
-            values |= self._run_in_pieces(values, batch)
+        shared = {x: array for x, array in values.items() if not x.type.per_example}
+        if device.platform == "cpu":  # one copy at most, however many runs read them
+            values |= {x: engine.aligned(array) for x, array in shared.items()}
         else:
-            values |= self._run(self._stages.examples, values, batch)
-        values |= self._run(self._stages.finish, values)
+            values |= _put(shared, device)
+        bound = self._bound_on(device)
+        prepared = self._run(self._stages.prepare, bound | values, device)
+        values |= _views(prepared) if others else prepared
+        if self._graph.independent:
+            running = [self._threads.submit(self._stream, values, *other) for other in others]
+            first = self._stream(values, device, share)
+            values |= _combined([first, *(other.result() for other in running)])
+        else:
+            values |= self._run(self._stages.examples, bound | values, device, batch)
+        values |= bound
+        values |= self._run(self._stages.finish, values, device)
         return engine.fetch([values[result.node] for result in self._graph.results])
 
-    def _run(self, stage: Stage, values: Values, batch: int = 1, one_core: bool = False) -> Values:
+    def _plan(self, batch: int) -> list[tuple[Device, range]]:
+        """Each stream, with its share of the batch: whole tiles, dealt out evenly."""
+        if self._tile is None or self.device.platform != "cpu":
+            return [(self.device, range(batch))]
+        tiles = -(-batch // self._tile)
+        streams = min(self._cores, tiles)
+        if 2 * streams <= self._cores and self._mean_product >= WORTH_A_POOL * streams:
+            return [(self.device, range(batch))]
+        edges = [min(tiles * n // streams * self._tile, batch) for n in range(streams + 1)]
+        return [(engine.cpu_stream(n), range(edges[n], edges[n + 1])) for n in range(streams)]
+
+    def _stream(self, values: Values, device: Device, share: range) -> Values:
+        stage = self._stages.examples
+        values = self._bound_on(device) | values
+
+        def run(piece: slice) -> Values:
+            rows = {x: values[x][piece] for x in stage.inputs if x.type.per_example}
+            if device.platform == "cpu":
+                rows = {x: engine.aligned(array) for x, array in rows.items()}
+            return self._run(stage, values | rows, device, piece.stop - piece.start)
+
+        return _combined(map(run, _pieces(share, self._tile)))
+
+    def _run(self, stage: Stage, values: Values, device: Device, batch: int = 1) -> Values:
         if not stage.outputs:
             return {}
-        key = stage.name, batch, one_core
-        with self._compiling:
-            if key not in self._executables:
-                text = assemble.alone(stage, batch, self._tile or batch, self.dtype)
-                options = _compiler_options(self.device, one_core)
-                self._executables[key] = Executable(text, self.device, options=options)
-        outputs = self._executables[key].launch([values[x] for x in stage.inputs])
+        outputs = self._executable(stage, batch, device).launch([values[x] for x in stage.inputs])
         return dict(zip(stage.outputs, outputs, strict=True))
 
-    def _run_in_pieces(self, values: Values, batch: int) -> Values:
-        stage = self._stages.examples
-        largest = self._tile * TILES_IN_A_PIECE if self._tile else LARGEST_PIECE
-        shares = _shares(batch, self._streams, self._tile or 1)
+    def _executable(self, stage: Stage, batch: int, device: Device) -> Executable:
+        key = stage.name, batch, device
+        if key not in self._executables:
+            with self._loading:
+                if key not in self._executables:
+                    self._executables[key] = self._load(stage, batch, device)
+        return self._executables[key]
 
-        def stream(share: range) -> list[Values]:
-            parts: list[Values] = []
-            for piece in _pieces(share, largest):
-                inputs = {
-                    x: values[x][piece] if x.type.per_example else values[x] for x in stage.inputs
-                }
-                parts.append(self._run(stage, inputs, piece.stop - piece.start, len(shares) > 1))
-            return parts
+    def _load(self, stage: Stage, batch: int, device: Device) -> Executable:
+        if device != self.device and device != engine.cpu_stream(
+            0
+        ):  # one compilation for all streams
+            return self._executable(stage, batch, engine.cpu_stream(0)).on(device)
+        text = assemble.alone(stage, batch, self._tile or batch, self.dtype)
+        return Executable(text, device, options=COMPILER_OPTIONS.get(device.platform))
 
-        others = [self._threads.submit(stream, share) for share in shares[1:]]
-        parts = stream(shares[0]) + [part for other in others for part in other.result()]
-        if len(parts) == 1:
-            return parts[0]
-        return {
-            x: np.concatenate([np.asarray(part[x]) for part in parts])
-            if x.type.per_example
-            else sum(np.asarray(part[x]) for part in parts)
-            for x in stage.outputs
-        }
+    def _bound_on(self, device: Device) -> Values:
+        if device not in self._bound:
+            self._bound[device] = _put(_views(self._bound[self.device]), device)
+        return self._bound[device]
 
 
-def _shares(batch: int, streams: int, tile: int) -> Sequence[range]:
-    """Deal the batch out in whole tiles, as evenly as they allow."""
-    tiles = -(-batch // tile)
-    streams = min(streams, tiles)
-    edges = [min(tiles * number // streams * tile, batch) for number in range(streams + 1)]
-    return [range(edges[number], edges[number + 1]) for number in range(streams)]
+def _views(buffers: Values) -> Values:
+    """Buffers on the CPU as arrays, which any of its streams can read."""
+    return {node: np.asarray(x) for node, x in buffers.items()}
 
 
-def _pieces(share: range, largest: int) -> Iterator[slice]:
+def _put(arrays: Values, device: Device) -> Values:
+    return dict(zip(arrays, engine.put(list(arrays.values()), device), strict=True))
+
+
+def _pieces(share: range, tile: int | None) -> Iterator[slice]:
+    """Runs of several tiles, then single tiles, then what is left in powers of two."""
+    single = tile or LARGEST_PIECE
+    sizes = [single >> halvings for halvings in range(single.bit_length())]
     start = share.start
-    while start < share.stop:
-        size = min(largest, 1 << ((share.stop - start).bit_length() - 1))
-        yield slice(start, start + size)
-        start += size
+    for size in [tile * TILES_IN_A_PIECE, *sizes] if tile else sizes:
+        while start + size <= share.stop:
+            yield slice(start, start + size)
+            start += size
 
 
-def _compiler_options(device: Device, one_core: bool) -> dict[str, object]:
-    if device.platform == "gpu":
-        return {"xla_gpu_deterministic_ops": True}
-    if device.platform != "cpu":
-        return {}
-    options: dict[str, object] = {"xla_cpu_prefer_vector_width": 512}
-    if one_core:
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    return options
+def _combined(parts: Iterable[Values]) -> Values:
+    """The outputs for consecutive examples as one: rows concatenate, and sums add as they come."""
+    rest = iter(parts)
+    first = next(rest)
+    sums = {x: value for x, value in first.items() if not x.type.per_example}
+    rows = {x: [value] for x, value in first.items() if x.type.per_example}
+    for part in rest:
+        with np.errstate(all="ignore"):  # an overflow is a result like any other
+            sums = {x: np.asarray(total) + np.asarray(part[x]) for x, total in sums.items()}
+        for x, earlier in rows.items():
+            earlier.append(part[x])
+    return sums | {x: np.concatenate(each) if each[1:] else each[0] for x, each in rows.items()}
