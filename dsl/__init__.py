@@ -1,0 +1,8 @@
+"""The language: from the text of a .net file to a typed graph."""
+
+from .consts import parse_const
+from .diagnostics import Diagnostic
+from .modules import bundled_nets
+from .source import Source, load, loads
+
+__all__ = ["Diagnostic", "Source", "bundled_nets", "load", "loads", "parse_const"]

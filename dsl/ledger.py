@@ -1,0 +1,140 @@
+"""All that one elaboration declares along the way: weights, draws, layers and requirements."""
+
+from math import ceil, floor, isfinite
+
+from ..graph import primitives as p
+from ..graph.graph import Requirement, declaration
+from ..graph.node import Node, topological
+from ..graph.origin import Span
+from ..graph.program import Layer
+from ..graph.types import Shape, Type
+from ..graph.weights import Fill, Initialiser, Normal, Range, Uniform
+from .diagnostics import Mistake, listing, suggest
+from .values import Part, Value, as_list, as_real, describe, is_number, show
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.arguments: dict[str, Node] = {}
+        self.updates: dict[Node, Node] = {}
+        self.layers: list[Layer | None] = []
+        """A call holds its place from when it begins, and fills it if it gives tensors."""
+        self.requirements: list[Requirement] = []
+        self.paths: set[str] = set()
+        self._children: dict[str, set[str]] = {}
+        self._draws: dict[str, int] = {}
+
+    def taking(self, *roles: p.Role) -> tuple[Node, ...]:
+        return tuple(x for x in self.arguments.values() if declaration(x).role in roles)
+
+    def current(self, argument: Node) -> Node:
+        """State reads as the latest `next` left it."""
+        return self.updates.get(argument, argument)
+
+    def declare(self, argument: p.Argument) -> Node:
+        """A weight's name comes up again only when an instance is called again."""
+        if (known := self.arguments.get(argument.name)) is None:
+            self.arguments[argument.name] = node = argument()
+            path = argument.name
+            while path not in self.paths or path == argument.name:
+                self.paths.add(path)
+                parent, dot, child = path.rpartition(".")
+                self._children.setdefault(parent, set()).add(child)
+                if not dot:
+                    break
+                path = parent
+            return node
+        first = declaration(known)
+        if first.role != argument.role or argument.role in ("input", "target"):
+            message = f"`{argument.name}` is already the name of one of the net's {first.role}s"
+            raise Mistake(message, "rename one of them")
+        if first.type != argument.type:
+            raise Mistake(
+                f"`{argument.name}` is {show(known)} from an earlier call, "
+                f"but this one needs {list(argument.type.shape)}",
+                "every call of a `layer` uses the same weights",
+            )
+        return known
+
+    def draw(self, name: str, shape: Shape) -> Node:
+        """Every draw is an argument of its own, even in a second call of an instance."""
+        unique = name
+        while unique in self.arguments:
+            self._draws[name] = self._draws.get(name, 0) + 1
+            unique = f"{name}_{self._draws[name]}"
+        return self.declare(p.Argument(unique, "random", Type(shape, per_example=True)))
+
+    def part(self, path: str, name: str) -> Value:
+        """The weight, or the layer that holds weights, called `name` under an instance's path."""
+        inner = f"{path}.{name}"
+        if inner in self.arguments:
+            return self.current(self.arguments[inner])
+        if inner in self._children:
+            return Part(inner)
+        if path not in self._children:
+            help = "call it first: its input decides the shapes of its weights"
+            raise Mistake(f"`{path}` has no weights yet", help)
+        known = sorted(self._children[path])
+        help = suggest(name, known) or f"it has {listing(known[:12])}"
+        raise Mistake(f"`{path}` has no `{name}`", help)
+
+    def require(self, condition: Node, message: str, span: Span) -> None:
+        if (batch := _least_batch(condition)) > 1:
+            self.requirements.append(Requirement(batch, message, span))
+
+
+def as_initialiser(value: Value) -> Initialiser:
+    if is_number(value) and isfinite(value):
+        return Fill(float(value))
+    if isinstance(value, Normal | Uniform):
+        return value
+    help = "write a number, `normal(std)`, `uniform(low, high)` or a block such as `he`"
+    raise Mistake(f"{describe(value)} is no initialiser", help)
+
+
+def as_range(value: Value, initialiser: Initialiser) -> Range:
+    bounds = [as_real(bound, "a bound") for bound in as_list(value, "a range")]
+    if len(bounds) != 2 or bounds[0] >= bounds[1]:
+        raise Mistake(f"{show(value)} is no range", "write `within (low, high)`")
+    low, high = bounds
+    match initialiser:
+        case Fill(start):
+            inside = low <= start <= high
+        case Uniform():
+            inside = low <= initialiser.low and initialiser.high <= high
+        case Normal():
+            inside = not isfinite(low) and not isfinite(high)
+    if not inside:
+        help = "start it from a number or a `uniform` inside the range"
+        raise Mistake(f"the initialiser can give values outside ({low:g}, {high:g})", help)
+    return Range(low, high)
+
+
+def _least_batch(condition: Node) -> int:
+    """Solve a condition of the form `slope * batch_size + offset > 0` for the batch size."""
+    refusal = Mistake(
+        "this condition depends on tensors, so it can't be checked while compiling",
+        "besides sizes and consts, it can set a least batch, as in `batch_size * n > 1`",
+    )
+    if not isinstance(condition.op, p.Compare) or condition.op.relation in ("eq", "ne"):
+        raise refusal
+    lines: dict[Node, tuple[float, float]] = {}
+    for node in topological(condition.operands):
+        match node.op, [lines[x] for x in node.operands]:
+            case p.BatchSize(), []:
+                lines[node] = 1, 0
+            case p.Constant(values=(value,), shape=()), []:
+                lines[node] = 0, value
+            case p.Binary("add"), [(a, b), (c, d)]:
+                lines[node] = a + c, b + d
+            case p.Binary("subtract"), [(a, b), (c, d)]:
+                lines[node] = a - c, b - d
+            case p.Binary("multiply"), [(a, b), (c, d)] if a * c == 0:
+                lines[node] = a * d + b * c, b * d
+            case _:
+                raise refusal
+    relation = condition.op.relation
+    (a, b), (c, d) = (lines[x] for x in condition.operands[:: 1 if relation[0] == "g" else -1])
+    if not a > c or not isfinite(root := (d - b) / (a - c)):
+        raise refusal
+    return ceil(root) if relation[1] == "e" else floor(root) + 1

@@ -1,0 +1,12 @@
+"""What a source may ask of the compiler. Each limit is far above any real net's needs."""
+
+SOURCE_BYTES = 1 << 20  # of one file
+IMPORT_DEPTH = 32
+NESTING = 64  # of brackets in the text, and of lists in a value
+DEPTH = 150  # of expressions inside one another, counted through every call
+STEPS = 400_000  # expressions evaluated and loop turns taken, in all
+OPERATIONS = 30_000  # on tensors, once every loop and block is unrolled
+LIST_LENGTH = 100_000  # with the lists inside it; and so the turns of one loop
+INTEGER = 2**63 - 1
+RANK = 16
+ELEMENTS = 2**31 - 1  # of one example's tensor, or of one weight

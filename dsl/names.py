@@ -1,0 +1,221 @@
+"""The checks that need no sizes: every name is defined, and nothing is defined by itself.
+
+They cover all of a file, including blocks that are never called and branches that aren't taken.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from . import limits
+from . import syntax as s
+from .builtins import BUILTINS, CONSTANTS
+from .diagnostics import Diagnostic, listing, suggest
+from .modules import Definition, Module
+
+TYPE_NAMES = ("int", "real", "bool", "string", "initialiser", "index", "list", "tensor")
+_REPORTED = 5
+
+_Scope = ChainMap[str, bool]  # the local names, and whether each is a piece of state
+
+
+def is_const(module: Module, name: str) -> bool:
+    """Whether a name in a shape pattern is a const, and so doesn't bind a size."""
+    found = module.own.get(name) or module.imported.get(name)
+    return isinstance(found, Definition) and isinstance(found.item, s.Const)
+
+
+def check_names(module: Module, items: Iterable[s.Item]) -> None:
+    checker = _Checker(module)
+    uses: dict[str, dict[str, s.Name]] = {}
+    for item in items:
+        checker.uses = {}
+        checker.item(item)
+        if isinstance(item, s.Const | s.Block) and item.name:
+            uses[item.name.text] = checker.uses
+    if checker.errors:
+        first, *others = checker.errors
+        first.others = others
+        raise first
+    try:
+        TopologicalSorter(uses).prepare()
+    except CycleError as error:
+        cycle: list[str] = error.args[1][::-1]
+        raise Diagnostic(
+            f"`{cycle[0]}` is defined in terms of itself: {' -> '.join(cycle)}",
+            uses[cycle[0]][cycle[1]].span,
+            "there is no recursion: repeat with `for`",
+        ) from None
+
+
+class _Checker:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.errors: list[Diagnostic] = []
+        self.uses: dict[str, s.Name] = {}
+        self._depth = 0
+
+    def report(self, message: str, where: s.Syntax, help: str = "") -> None:
+        if len(self.errors) < _REPORTED and all(e.message != message for e in self.errors):
+            self.errors.append(Diagnostic(message, where.span, help))
+
+    def item(self, item: s.Item) -> None:
+        scope = _Scope()
+        match item:
+            case s.Const():
+                self.expression(item.value, scope)
+                self.type(item.type, scope)
+            case s.Block():
+                self.expression(item, scope)
+            case s.Loss():
+                nets = [net for net in self.module.items if isinstance(net, s.Net)]
+                scope.update({x.name.text: False for net in nets for x in net.parameters})
+                self.parameters(item.outputs + item.targets, scope)
+                self.expression(item.body, scope)
+            case s.Import():
+                pass
+
+    def expression(self, node: s.Syntax | None, scope: _Scope) -> None:
+        if node is None:
+            return
+        self._depth += 1
+        if self._depth > limits.DEPTH:
+            message = f"expressions nest more than {limits.DEPTH} deep"
+            raise Diagnostic(message, node.span, "name a part with `let`, or repeat with `for`")
+        match node:
+            case s.Name():
+                self.use(node, scope)
+            case s.Argument(value=inner) | s.Attribute(owner=inner) | s.Labelled(value=inner):
+                self.expression(inner, scope)
+            case s.Is():
+                self.expression(node.value, scope)
+                self.type(node.type, scope.new_child())
+            case s.Pipe():
+                self.expression(node.source, scope)
+                for stage in node.stages:
+                    self.stage(stage, scope)
+            case s.For():
+                self.loop(node, scope)
+            case s.Body():
+                inner = scope.new_child()
+                for statement in node.statements:
+                    self.statement(statement, inner)
+                self.expression(node.result, inner)
+            case s.Block():
+                inner = _Scope({}, dict.fromkeys(scope, False))
+                self.parameters(node.parameters, inner)
+                self.expression(node.body, inner)
+                self.type(node.result, inner)
+            case _:
+                for child in node.children():
+                    self.expression(child, scope)
+        self._depth -= 1
+
+    def use(self, name: s.Name, scope: _Scope) -> None:
+        text = name.text
+        if text in scope or len(self.errors) == _REPORTED:
+            return
+        if text in self.module.own:
+            self.uses.setdefault(text, name)
+        elif text not in BUILTINS and text not in CONSTANTS and not self.module.find(text):
+            known = [*scope, *self.module.names(), *BUILTINS, *CONSTANTS, "true", "false", "none"]
+            help = suggest(text, known) or "define it with `let`, `const` or `block`"
+            if text == "it":
+                help = "`it` is the value piped into a `for`, an `if` or `{ ... }`"
+            self.report(f"`{text}` is not defined", name, help)
+
+    def stage(self, stage: s.Expression, scope: _Scope) -> None:
+        if s.is_call_stage(stage):
+            return self.expression(stage, scope)
+        if all(name.text != "it" for name in s.names_in(stage)):
+            help = "a stage is a call, or it uses `it`; `|>` binds loosest, so write `(x |> f) + y`"
+            self.report("this stage never uses the value that is piped into it", stage, help)
+        return self.expression(stage, scope.new_child({"it": False}))
+
+    def loop(self, loop: s.For, scope: _Scope) -> None:
+        inner = scope.new_child()
+        for clause in loop.clauses:
+            self.expression(clause.value, inner)
+            self.pattern(clause.pattern, inner)
+        if loop.carry:
+            self.expression(loop.carry.value, scope)
+            self.pattern(loop.carry.pattern, inner)
+        self.expression(loop.body, inner)
+
+    def statement(self, statement: s.Statement, scope: _Scope) -> None:
+        match statement:
+            case s.Let():
+                self.expression(statement.value, scope)
+                self.type(statement.type, scope)
+                self.pattern(statement.pattern, scope)
+            case s.Layer():
+                self.expression(statement.call, scope)
+                scope[statement.name.text] = False
+            case s.Weight():
+                for part in (statement.shape, statement.initialiser, statement.within):
+                    self.expression(part, scope)
+                scope[statement.name.text] = not statement.trainable
+            case s.Next():
+                if not scope.get(name := statement.name.text):
+                    help = suggest(name, [other for other in scope if scope[other]])
+                    message = f"`{name}` is not a `state` of this block"
+                    self.report(message, statement.name, help or "only state has a `next` value")
+                self.expression(statement.value, scope)
+            case s.Require():
+                self.expression(statement.condition, scope)
+
+    def pattern(self, pattern: s.Pattern, scope: _Scope) -> None:
+        self.bind_once(s.names_in(pattern)[::-1], scope)
+
+    def bind_once(self, names: Iterable[s.Name], scope: _Scope) -> None:
+        seen: set[str] = set()
+        for name in names:
+            if name.text in seen and name.text != "_":
+                self.report(f"`{name.text}` is bound twice here", name, "rename one of them")
+            seen.add(name.text)
+            scope[name.text] = False
+
+    def parameters(self, parameters: tuple[s.Parameter, ...], scope: _Scope) -> None:
+        """A type or a default sees the parameters before it, and all those that have no default."""
+        self.bind_once([parameter.name for parameter in parameters], _Scope())
+        scope.update({p.name.text: False for p in parameters if p.default is None})
+        for parameter in parameters:
+            self.expression(parameter.default, scope)
+            if parameter.default is not None and parameter.name.text in scope.maps[0]:
+                message = f"`{parameter.name.text}` is already the name of a size"
+                self.report(message, parameter.name, "rename one of them")
+            scope[parameter.name.text] = False
+            self.type(parameter.type, scope)
+
+    def type(self, type: s.Type | None, scope: _Scope) -> None:
+        match type:
+            case s.NamedType():
+                self.named_type(type, scope)
+            case s.ListType():
+                self.type(type.element, scope)
+            case s.TupleType():
+                for field in type.fields:
+                    self.type(field.type, scope)
+            case s.UnionType():
+                for option in type.options:
+                    self.type(option, scope)
+            case None:
+                pass
+
+    def named_type(self, type: s.NamedType, scope: _Scope) -> None:
+        name = type.name.text
+        if name not in (*TYPE_NAMES, "block", "none"):
+            help = suggest(name, TYPE_NAMES) or f"the named types are {listing(TYPE_NAMES)}"
+            self.report(f"`{name}` is not a type", type.name, help)
+        elif (name == "index") != (type.bound is not None):
+            self.report("an index, and only an index, has a bound", type, "write `index<n>`")
+        elif type.shape and name not in ("real", "bool", "index"):
+            help = "a tensor is `[c, h, w]`, `bool[t, t]` or `index<n>[t]`"
+            self.report(f"a tensor's elements can't be `{name}`", type.name, help)
+        sizes = [*(type.shape.elements if type.shape else ()), type.bound]
+        sizes = [size.items if isinstance(size, s.Spread) else size for size in sizes]
+        for size in sizes:
+            if isinstance(size, s.Name) and not is_const(self.module, size.text):
+                scope.setdefault(size.text, False)
+        for size in sizes:
+            self.expression(size, scope)
