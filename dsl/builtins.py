@@ -41,7 +41,7 @@ from .values import (
     show,
 )
 
-Items: TypeAlias = "tuple[Value, ...]"
+Items: TypeAlias = tuple[Value, ...]
 Ints: TypeAlias = tuple[int, ...]
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 

@@ -13,9 +13,15 @@ from .evaluator import Evaluator
 from .modules import Definition, Module
 from .parser import parse_expression
 from .scopes import Scope
-from .values import Value, describe, is_int, is_number, weigh
+from .values import Value, describe, is_data, is_int, is_number, weigh
 
-_SORTS = {bool: "true or false", int: "an int", float: "a number", str: "a word", tuple: "a list"}
+_SORTS: dict[type, str] = {
+    bool: "true or false",
+    int: "an int",
+    float: "a number",
+    str: "a word",
+    tuple: "a list",
+}
 
 
 def parse_const(text: str) -> object:
@@ -67,7 +73,7 @@ def _checked(name: str, const: Definition, values: Mapping[Definition, Value]) -
     value, what = values[const], f"the const `{name}`"
     if isinstance(value, tuple):
         weigh(value)
-    evaluator = Evaluator({k: v for k, v in values.items() if k is not const}, False, ())
+    evaluator = Evaluator({k: v for k, v in values.items() if k is not const})
     if const.item.type:
         matcher = evaluator.matcher(Scope(const.module, None))
         return matcher.check(const.item.type, value, what, const.item.span)
@@ -101,13 +107,7 @@ def _value(data: object, name: str, depth: int = 0) -> Value:
 def recorded(module: Module, evaluator: Evaluator) -> dict[str, object]:
     """The consts that are plain data, as JSON holds them."""
     values = {name: evaluator.definition(const) for name, const in module.consts().items()}
-    return {name: _json(value) for name, value in values.items() if _is_data(value)}
-
-
-def _is_data(value: Value) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_data, value))
-    return value is None or isinstance(value, int | float | str)
+    return {name: _json(value) for name, value in values.items() if is_data(value)}
 
 
 def _json(value: Value) -> object:

@@ -10,8 +10,10 @@ from ..graph.types import Index
 from .diagnostics import Mistake, counted
 from .values import Value, as_int, as_ints, describe, is_int, show
 
+Selector = Value | slice | EllipsisType
 
-def subscript(owner: Value, selectors: "Sequence[Value | slice | EllipsisType]") -> Value:
+
+def subscript(owner: Value, selectors: Sequence[Selector]) -> Value:
     if isinstance(owner, Node):
         return _of_tensor(owner, selectors)
     if not isinstance(owner, tuple):
@@ -43,7 +45,7 @@ def take(x: Node, indices: Value, axis: int) -> Node:
     return b.transpose(rows, (*range(new, new + axis), *range(new), *range(new + axis, rows.rank)))
 
 
-def _of_tensor(x: Node, selectors: "Sequence[Value | slice | EllipsisType]") -> Node:
+def _of_tensor(x: Node, selectors: Sequence[Selector]) -> Node:
     """As in numpy: an int drops its axis, `none` adds one, and `...` stands for the rest."""
     used = sum(selector is not None and selector is not ... for selector in selectors)
     if used > x.rank:

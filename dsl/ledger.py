@@ -10,15 +10,16 @@ from ..graph.program import Layer
 from ..graph.types import Shape, Type
 from ..graph.weights import Fill, Initialiser, Normal, Range, Uniform
 from .diagnostics import Mistake, listing, suggest
-from .values import Part, Value, as_list, as_real, describe, is_number, show
+from .scopes import Place, Scope
+from .values import Part, Value, as_list, as_real, describe, is_number, show, tensors_in
 
 
 class Ledger:
     def __init__(self) -> None:
         self.arguments: dict[str, Node] = {}
         self.updates: dict[Node, Node] = {}
-        self.layers: list[Layer | None] = []
-        """A call holds its place from when it begins, and fills it if it gives tensors."""
+        self.layers: list[Layer] = []
+        """Each is listed when it begins, and gets its outputs, if any, when it finishes."""
         self.requirements: list[Requirement] = []
         self.paths: set[str] = set()
         self._children: dict[str, set[str]] = {}
@@ -35,14 +36,11 @@ class Ledger:
         """A weight's name comes up again only when an instance is called again."""
         if (known := self.arguments.get(argument.name)) is None:
             self.arguments[argument.name] = node = argument()
-            path = argument.name
-            while path not in self.paths or path == argument.name:
-                self.paths.add(path)
-                parent, dot, child = path.rpartition(".")
+            parent = argument.name
+            while parent:
+                self.paths.add(parent)
+                parent, _, child = parent.rpartition(".")
                 self._children.setdefault(parent, set()).add(child)
-                if not dot:
-                    break
-                path = parent
             return node
         first = declaration(known)
         if first.role != argument.role or argument.role in ("input", "target"):
@@ -77,6 +75,18 @@ class Ledger:
         known = sorted(self._children[path])
         help = suggest(name, known) or f"it has {listing(known[:12])}"
         raise Mistake(f"`{path}` has no `{name}`", help)
+
+    def begin(self, place: Place | None, around: Scope | None) -> int | None:
+        """Start a layer, unless it has no place of its own."""
+        if place is None or (around and place is around.place):
+            return None
+        self.layers.append(Layer(place.path, "", None, ()))
+        return len(self.layers) - 1
+
+    def finish(self, slot: int | None, block: str, span: Span, value: Value) -> Value:
+        if slot is not None:
+            self.layers[slot] = Layer(self.layers[slot].path, block, span, tensors_in(value))
+        return value
 
     def require(self, condition: Node, message: str, span: Span) -> None:
         if (batch := _least_batch(condition)) > 1:

@@ -61,6 +61,7 @@ class Module:
 # The prelude. Each definition is parsed when it is first used, since a net needs few of them.
 
 PRELUDE_MODULE = Module("prelude")
+PRELUDE_FOLDER = "<prelude>/"  # as spans name it
 
 
 @cache
@@ -72,7 +73,7 @@ def prelude_sources() -> Mapping[str, tuple[str, str]]:
         heads = list(re.finditer(r"^(?:block|const) (\w+)", text, re.MULTILINE))
         for head, end in zip(heads, [*(h.start() for h in heads[1:]), len(text)], strict=True):
             above = "\n" * text.count("\n", 0, head.start())
-            sources[head[1]] = f"prelude/{path.name}", above + text[head.start() : end]
+            sources[head[1]] = f"{PRELUDE_FOLDER}{path.name}", above + text[head.start() : end]
     return sources
 
 

@@ -165,7 +165,7 @@ class _Checker:
                 self.expression(statement.condition, scope)
 
     def pattern(self, pattern: s.Pattern, scope: _Scope) -> None:
-        self.bind_once(s.names_in(pattern)[::-1], scope)
+        self.bind_once(s.names_in(pattern), scope)
 
     def bind_once(self, names: Iterable[s.Name], scope: _Scope) -> None:
         seen: set[str] = set()

@@ -17,6 +17,7 @@ from .values import (
     Value,
     as_bool,
     as_int,
+    as_tensor,
     check_length,
     describe,
     is_int,
@@ -37,7 +38,7 @@ def _power(a: float, b: float) -> float:
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], float]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": _divide,
-    "//": operator.floordiv, "%": operator.mod, "**": _power,
+    "//": lambda a, b: a // b, "%": operator.mod, "**": _power,
 }  # fmt: skip
 _FUNCTIONS: dict[str, p.BinaryFunction] = {
     "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power",
@@ -54,7 +55,7 @@ def is_tensor(value: Value) -> bool:
 def unary(symbol: str, x: Value) -> Value:
     match symbol, x:
         case _, Along():
-            return Along(*aligned([unary(symbol, x.tensor)]), x.axis)
+            return Along(as_tensor(unary(symbol, x.tensor), "the operand"), x.axis)
         case "not", Node():
             return p.Logic("xor")(*aligned([x, True]))
         case "not", _:
@@ -125,7 +126,7 @@ def _on_tensors(symbol: str, x: Value, y: Value) -> Value:
         return p.Binary(_FUNCTIONS[symbol])(*reals(symbol, [x, y]))
     if symbol in _RELATIONS:
         return p.Compare(_RELATIONS[symbol])(*aligned([x, y]))
-    if symbol == "and" or symbol == "or":  # noqa: SIM109 (this form narrows the type)
+    if symbol == "and" or symbol == "or":
         return p.Logic(symbol)(*aligned([x, y]))
     if symbol == "@" and isinstance(x, Node) and isinstance(y, Node):
         return matmul(x, y)

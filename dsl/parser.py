@@ -7,6 +7,7 @@
 import sys
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,8 @@ def _lark() -> Lark:
     # The tables are kept beside this module's bytecode, so only who can change the code can
     # change them. Lark rebuilds them when they are stale, or when it can't write there.
     tables = GRAMMAR.parent / "__pycache__" / f"grammar.{sys.implementation.cache_tag}.tables"
+    with suppress(OSError):
+        tables.parent.mkdir(exist_ok=True)
     return Lark(
         GRAMMAR.read_text(encoding="utf-8"),
         parser="lalr",

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
+from ..graph.errors import TypeMismatch
 from ..graph.node import Node
 from ..graph.origin import Span
 from . import syntax as s
 from .diagnostics import Diagnostic, Mistake
-from .modules import PRELUDE_MODULE, Module
+from .modules import PRELUDE_FOLDER, PRELUDE_MODULE, Module
 from .values import Value, show
+
+Row: TypeAlias = tuple[tuple[s.Pattern, Value], ...]  # the variables of one loop turn
 
 
 class Place:
@@ -20,6 +25,7 @@ class Place:
         self.path = path
         self._labels: dict[str, Span] = {}
         self._weights: dict[str, Span] = {}
+        self._updates: dict[str, Span] = {}
         self._counts: dict[str, int] = {}
 
     def join(self, name: str) -> str:
@@ -42,11 +48,15 @@ class Place:
         _claim(self._weights, name, "weight", "rename one, or label the calls that declare them")
         return self.join(name.text)
 
+    def update(self, name: s.Name) -> None:
+        help = "combine them: the name keeps its old value until the block ends"
+        _claim(self._updates, name, "next", help)
+
 
 def _claim(taken: dict[str, Span], name: s.Name, what: str, help: str) -> None:
     if first := taken.get(name.text):
         where = f"line {first.line}" if first.file == name.span.file else str(first)
-        raise Mistake(f"the {what} `{name.text}` is already used, at {where}", help, name.span)
+        raise Mistake(f"the {what} `{name.text}` is already given, at {where}", help, name.span)
     taken[name.text] = name.span
 
 
@@ -59,14 +69,13 @@ class Frame:
     """The call, or the loop."""
     path: str
     block: str = ""
-    bindings: tuple[tuple[s.Pattern, Value], ...] = ()
-    """A turn's loop variables."""
+    row: Row = ()
 
     def __str__(self) -> str:
         path = f" ({self.path})" if self.path and self.path != self.block else ""
         if self.block:
             return f"in `{self.block}`{path}, called at {self.span}"
-        row = ", ".join(f"{_spell(name)} = {_row(name, value)}" for name, value in self.bindings)
+        row = ", ".join(f"{_spell(name)} = {_row(name, value)}" for name, value in self.row)
         return f"in the loop at {self.span}, with {row}"
 
 
@@ -100,7 +109,7 @@ class Scope:
     """None in a const, which belongs to no layer."""
     frame: Frame | None = None
     entry: Entry | None = None
-    values: dict[str, Value] = field(default_factory=dict[str, "Value"])
+    values: dict[str, Value] = field(default_factory=dict[str, Value])
     states: dict[str, Node] = field(default_factory=dict[str, Node])
     """The state declared here, as arguments, for `next` to find."""
     outer: Scope | None = None
@@ -117,6 +126,14 @@ class Scope:
         return Scope(
             self.module, place or self.place, frame or self.frame, self.entry, {}, {}, self
         )
+
+    def enter(self, label: s.Name | None, stem: str | None, span: Span) -> Place | None:
+        """The place of a call or a loop. Inside the prelude, only a label opens a new one."""
+        if self.place is None or (label and label.text == "_"):
+            return self.place
+        if label:
+            return self.place.labelled(label)
+        return self.place if stem is None or self.in_prelude else self.place.unlabelled(stem, span)
 
     def chain(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -136,7 +153,15 @@ class Scope:
 
     def visible(self, span: Span) -> Span:
         """The span itself, or the user's call if it lies in the prelude."""
-        return self.entry.span if self.entry and span.file.startswith("prelude/") else span
+        return self.entry.span if self.entry and span.file.startswith(PRELUDE_FOLDER) else span
+
+    @contextmanager
+    def blaming(self, span: Span) -> Generator[None]:
+        """Pin a mistake raised inside to this span, unless it has a narrower one."""
+        try:
+            yield
+        except TypeMismatch as error:
+            raise self.diagnose(error, span) from None
 
     def diagnose(self, error: Exception, span: Span) -> Diagnostic:
         """Pin a mistake to the narrowest place in the user's text, with what led there."""
@@ -146,7 +171,7 @@ class Scope:
         trace: list[str] = []
         frame = self.frame
         while frame:
-            if not frame.span.file.startswith("prelude/"):
+            if not frame.span.file.startswith(PRELUDE_FOLDER):
                 trace.append(str(frame))
             frame = frame.caller
         return Diagnostic(str(error), self.visible(span), help, trace)

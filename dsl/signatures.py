@@ -106,8 +106,8 @@ def unpack(pattern: s.Expression, value: Value, scope: Scope) -> None:
 
 
 def _paired(
-    pattern: s.List, items: "tuple[Value, ...]"
-) -> "list[tuple[s.Expression | s.Spread, Value]] | None":
+    pattern: s.List, items: tuple[Value, ...]
+) -> list[tuple[s.Expression | s.Spread, Value]] | None:
     """Each part with its element, and a spread with all that the others leave."""
     parts = pattern.elements
     spreads = [i for i, part in enumerate(parts) if isinstance(part, s.Spread)]
@@ -157,6 +157,8 @@ class Matcher:
 
     def matches(self, type: s.Type, value: Value) -> bool:
         """A match that fails binds nothing."""
+        if isinstance(type, s.NamedType) and not type.shape and not type.bound:
+            return _PLAIN[type.name.text](value)
         trial = Matcher(self.scope.inner(), self.evaluate)
         if matched := trial._matches(type, value):
             self.scope.values.update(trial.scope.values)
@@ -211,7 +213,7 @@ class Matcher:
         return not self.scope.holder(name.text) and not is_const(self.scope.module, name.text)
 
     def _origins(self, type: s.NamedType) -> str:
-        bound = {name.text: name for name in s.names_in(type)[::-1] if name is not type.name}
+        bound = {name.text: name for name in s.names_in(type) if name is not type.name}
         known = [
             f"{text} = {show(self.evaluate(name, self.scope))}"
             for text, name in bound.items()

@@ -7,13 +7,13 @@ from pathlib import Path
 from types import MappingProxyType
 
 from ..graph import primitives as p
-from ..graph.errors import NetcError, TypeMismatch
+from ..graph.errors import NetcError
 from ..graph.graph import declaration
 from ..graph.node import Node
 from ..graph.origin import Origin, Span, at
 from ..graph.program import Program
 from ..graph.types import BOOL, REAL, Index, Kind, Type
-from . import limits
+from . import calls, limits
 from . import syntax as s
 from .builtins import BUILTINS
 from .consts import overrides, recorded
@@ -64,6 +64,7 @@ class Source:
     overrides: Mapping[Definition, Value]
     texts: Mapping[str, str]
     """Of each file, by the name that spans give it."""
+    memo: calls.Memo = field(default_factory=calls.Memo, repr=False)
     _programs: dict[tuple[bool, tuple[str, ...]], Program] = field(
         default_factory=dict[tuple[bool, tuple[str, ...]], Program], repr=False
     )
@@ -86,25 +87,23 @@ class _Assembly:
     def __init__(self, source: Source, training: bool, frozen: tuple[str, ...]) -> None:
         self.source = source
         self.frozen = frozen
-        self.evaluator = Evaluator(source.overrides, training, frozen)
+        self.evaluator = Evaluator(source.overrides, training, frozen, source.memo)
         self.ledger = self.evaluator.ledger
         self.scope = Scope(source.module, Place())
 
     def program(self) -> Program:
         source, ledger = self.source, self.ledger
         consts = recorded(source.module, self.evaluator)
-        try:
+        with self.scope.blaming(source.net.span):
             for parameter in source.net.parameters:
                 self.declare(parameter, "input", self.scope)
             outputs = self.outputs()
-            layers = tuple(layer for layer in ledger.layers if layer)
+            layers = tuple(layer for layer in ledger.layers if layer.outputs)
             loss = (
                 self.declared_loss(source.loss, outputs)
                 if source.loss
                 else self.default_loss(outputs)
             )
-        except TypeMismatch as error:
-            raise self.scope.diagnose(error, source.net.span) from None
         known = ledger.paths | {layer.path for layer in layers}
         for path in self.frozen:
             if path not in known:
@@ -154,11 +153,8 @@ class _Assembly:
         return name.text in BUILTINS or self.source.module.find(name.text) is not None
 
     def argument(self, name: str, role: p.Role, type: Type, span: Span) -> Node:
-        try:
-            with at(Origin("", span)):
-                return self.ledger.declare(p.Argument(name, role, type))
-        except Mistake as error:
-            raise self.scope.diagnose(error, span) from None
+        with self.scope.blaming(span), at(Origin("", span)):
+            return self.ledger.declare(p.Argument(name, role, type))
 
     def outputs(self) -> dict[str, Node]:
         net, scope = self.source.net, self.scope.inner()
@@ -183,7 +179,8 @@ class _Assembly:
 
     def declared_loss(self, loss: s.Loss, outputs: Mapping[str, Node]) -> Node:
         if len(loss.outputs) != len(outputs):
-            message = f"the net has {counted(len(outputs), 'output')}, but its loss takes {len(loss.outputs)}"
+            ours, theirs = counted(len(outputs), "output"), len(loss.outputs)
+            message = f"the net has {ours}, but its loss takes {theirs}"
             help = "name the outputs first, and then the targets: `loss(y) against (target: [10])`"
             raise Mistake(message, help, loss.span)
         scope = self.scope.inner(self.loss_place(loss.span))
@@ -191,7 +188,7 @@ class _Assembly:
             parameter.name.text: Given(output, parameter.span)
             for parameter, output in zip(loss.outputs, outputs.values(), strict=True)
         }
-        self.evaluator.bind(loss.outputs, given, scope, " of the loss")
+        calls.bind(self.evaluator, loss.outputs, given, scope, "the loss")
         for target in loss.targets:
             self.declare(target, "target", scope)
         value = self.evaluator.evaluate(loss.body, scope)
@@ -215,7 +212,7 @@ class _Assembly:
         arguments = [Given(logits, span), Given(target, span)]
         scope = self.scope.inner(self.loss_place(span))
         block = self.evaluator.definition(definition)
-        loss = self.evaluator.call(block, arguments, span, scope, s.Name(span, "_"))
+        loss = calls.call(self.evaluator, block, arguments, span, scope, s.Name(span, "_"))
         assert isinstance(loss, Node)
         return loss
 

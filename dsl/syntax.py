@@ -14,7 +14,8 @@ _Class = TypeVar("_Class", bound=type)
 @dataclass_transform(frozen_default=True, eq_default=False)
 def _syntax(cls: _Class) -> _Class:
     """A frozen dataclass compared by identity: two equal texts are still two places."""
-    return dataclass(frozen=True, eq=False, repr=False)(cls)
+    dataclass(frozen=True, eq=False, repr=False)(cls)
+    return cls
 
 
 @_syntax
@@ -300,26 +301,27 @@ Item: TypeAlias = Import | Const | Block | Net | Loss
 
 
 def names_in(syntax: Syntax) -> list[Name]:
-    """Every name that occurs anywhere inside, whatever part it plays."""
+    """Every name that occurs anywhere inside, whatever part it plays, in the order of the text."""
     found: list[Name] = []
     pending = [syntax]
     while pending:
         node = pending.pop()
         if isinstance(node, Name):
             found.append(node)
-        pending.extend(node.children())
+        pending.extend(reversed(list(node.children())))
     return found
 
 
-def is_call_stage(stage: Expression) -> bool:
+def is_call(stage: Expression) -> bool:
     """Whether a pipe passes its value to this stage as the first argument, rather than as `it`."""
-    match stage:
-        case Labelled():
-            return is_call_stage(stage.value)
-        case Name():
-            return stage.text != "it"
-        case _:
-            return isinstance(stage, Call | Attribute | Block)
+    if isinstance(stage, Name):
+        return stage.text != "it"
+    return isinstance(stage, Call | Attribute | Block)
+
+
+def is_call_stage(stage: Expression) -> bool:
+    """The same, under any labels."""
+    return is_call_stage(stage.value) if isinstance(stage, Labelled) else is_call(stage)
 
 
 def last(expression: Expression) -> Expression:

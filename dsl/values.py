@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, Union
 
 from ..graph import primitives as p
 from ..graph.node import Node
@@ -26,7 +26,7 @@ class Closure:
 
     block: s.Block
     module: Module
-    captured: Mapping[str, Value]
+    captured: dict[str, Value]
 
     @property
     def name(self) -> str:
@@ -50,6 +50,10 @@ class Instance:
     arguments: tuple[Given, ...]
     path: str
 
+    @property
+    def name(self) -> str:
+        return self.closure.name
+
 
 @dataclass(frozen=True)
 class Part:
@@ -66,10 +70,11 @@ class Along:
     axis: int
 
 
-Value: TypeAlias = (
-    "bool | int | float | str | tuple[Value, ...] | Node | Along | Normal | Uniform"
-    " | Closure | Builtin | Instance | Part | Module | None"
-)
+Value: TypeAlias = Union[
+    bool, int, float, str, tuple["Value", ...],
+    Node, Along, Normal, Uniform,
+    Closure, Instance, Part, "Builtin", "Module", None,
+]  # fmt: skip
 
 
 def is_int(value: Value) -> TypeGuard[int]:
@@ -78,6 +83,13 @@ def is_int(value: Value) -> TypeGuard[int]:
 
 def is_number(value: Value) -> TypeGuard[float]:
     return type(value) in (int, float)
+
+
+def is_data(value: Value) -> bool:
+    """Whether it is made of numbers, bools, strings and `none` alone."""
+    if isinstance(value, tuple):
+        return all(map(is_data, value))
+    return value is None or isinstance(value, int | float | str)
 
 
 def show(value: Value, room: int = 60) -> str:
