@@ -197,7 +197,8 @@ def pair_columns(graph: Graph) -> Graph:
 
     For ungrouped, undilated convs of even width with few channels. The kernel holds the weights
     twice, one stride apart, and moves twice as far. Where the input has very few channels, as an
-    image does, the columns of each such move also become the channels of one column.
+    image does, the columns of each move also become the channels of one column; with a stride and
+    enough output channels, that alone is done.
     """
 
     def rule(op: Convolution, x: Node, kernel: Node) -> Node | None:
@@ -210,13 +211,15 @@ def pair_columns(graph: Graph) -> Graph:
         if not narrow or width % 2 or columns == 1 or window.dilation[1] > 1:
             return None
         stride, (above, (low, high)) = window.stride[1], window.padding
-        block = 2 * stride if very_few else 1
-        size = -(-(columns + stride) // block)
-        copies = [padded(kernel, [(at, size * block - columns - at)], 1) for at in (0, stride)]
-        kernel = b.reshape(p.Concat(3)(*copies), (rows, size, block * inner, 2 * outer))
-        window = replace(window, size=(rows, size), stride=(window.stride[0], 2 * stride // block))
+        offsets = (0,) if outer > NARROW and stride > 1 else (0, stride)
+        move = len(offsets) * stride
+        block = move if very_few else 1
+        size = -(-(columns + offsets[-1]) // block)
+        copies = [padded(kernel, [(at, size * block - columns - at)], 1) for at in offsets]
+        kernel = b.reshape(p.Concat(3)(*copies), (rows, size, block * inner, len(copies) * outer))
+        window = replace(window, size=(rows, size), stride=(window.stride[0], move // block))
         if very_few:
-            blocks = width // 2 + size - 1
+            blocks = width // len(copies) + size - 1
             high = blocks * block - low - x.shape[1]
             x = padded(x, [above, (low, high)])
             x = b.reshape(x, (x.shape[0], blocks, block * inner))

@@ -9,7 +9,9 @@ from .arrange import ELEMENTWISE
 from .primitives import Fence, Stored
 
 SMALLEST_STORED = 1024
-_FUSED = ELEMENTWISE | p.Reshape | p.Transpose | p.Broadcast | p.Pad | p.Reverse | Fence
+_FUSED = (
+    ELEMENTWISE | p.Reshape | p.Transpose | p.Broadcast | p.Replicate | p.Pad | p.Reverse | Fence
+)
 
 
 def store_costly_values(graph: Graph) -> Graph:
@@ -20,14 +22,44 @@ def store_costly_values(graph: Graph) -> Graph:
     arrays: dict[Node, frozenset[Node]] = {}  # a few of those that each node's loop reads
     stored: set[Node] = set()
     for node in graph.nodes:
-        if not node.type.per_example:
+        if not node.type.per_example or node.type.size < SMALLEST_STORED:
             arrays[node] = frozenset()
         elif not isinstance(node.op, _FUSED):
             arrays[node] = frozenset([node])
         else:
             read = frozenset(list({array for x in node.operands for array in arrays[x]})[:2])
             reread = len(read) > 1 and len(set(graph.users[node])) > 1
-            if reread and node.type.kind == REAL and node.type.size >= SMALLEST_STORED:
+            if reread and node.type.kind == REAL:
                 stored.add(node)
             arrays[node] = frozenset([node]) if node in stored else read
     return rewrite(graph, lambda node, old: Stored()(node) if old in stored else None)
+
+
+def centre_inside_sums(graph: Graph) -> Graph:
+    """Give each sum of x − μ, or of a product with it, its own copy of that difference.
+
+    XLA:CPU computes the terms of a sum as it adds them only if nothing else reads them, and would
+    otherwise keep x − μ in memory beside x. Fences on μ stop it from merging the copies again.
+    """
+    fenced: dict[Node, Node] = {}
+
+    def own(term: Node) -> Node:
+        match term.operands:
+            case x, Node(p.Broadcast() as spread, (centre,)) if term.op == p.Binary("subtract"):
+                fenced[centre] = Fence()(fenced.get(centre, centre))
+                return x - spread(fenced[centre])
+            case _:
+                return term
+
+    def rule(node: Node, _: Node) -> Node | None:
+        if not isinstance(node.op, p.Reduce) or node.op.reduction != "sum":
+            return None
+        (terms,) = node.operands
+        if not terms.type.per_example or terms.type.size < SMALLEST_STORED:
+            return None
+        if terms.op != p.Binary("multiply"):
+            return node.op(own(terms))
+        copies = {x: own(x) for x in dict.fromkeys(terms.operands)}
+        return node.op(terms.op(*(copies[x] for x in terms.operands)))
+
+    return rewrite(graph, rule)

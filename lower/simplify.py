@@ -33,12 +33,23 @@ def _simpler(node: Node) -> Node | None:
             return b.reshape(x, shape)
         case p.Broadcast(shape, axes), p.Broadcast(_, inner):
             return b.broadcast(x.operands[0], shape, sizes(axes, inner))
+        case p.Broadcast(shape, axes), p.Replicate():
+            return x.op(b.broadcast(x.operands[0], shape, axes))
         case p.Broadcast(shape, axes), _:
             return b.broadcast(x, shape, axes)
         case op, _ if isinstance(op, ELEMENTWISE):
-            return _before_broadcast(node)
+            return _before_replication(node) or _before_broadcast(node)
         case _:
             return None
+
+
+def _before_replication(node: Node) -> Node | None:
+    """An elementwise op takes shared operands as they are."""
+    if not any(isinstance(x.op, p.Replicate) for x in node.operands):
+        return None
+    y = node.op(*(x.operands[0] if isinstance(x.op, p.Replicate) else x for x in node.operands))
+    y = _before_broadcast(y) or y
+    return y if y.type.per_example else p.Replicate()(y)
 
 
 def _before_broadcast(node: Node) -> Node | None:

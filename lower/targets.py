@@ -6,7 +6,7 @@ from ..graph.graph import Graph
 from ..graph.options import Target
 from . import convolutions, pooling
 from .folding import fold_affine
-from .fusion import store_costly_values
+from .fusion import centre_inside_sums, store_costly_values
 from .layout import channels_last, sink_transposes
 from .simplify import round_before_maximum, simplify
 from .sums import factor_sums
@@ -43,6 +43,7 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         pooling.expand_gradients,
         pooling.pool_as_shifts,
         simplify,
+        centre_inside_sums,
         store_costly_values,
     ),
 }

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
+from queue import Empty, SimpleQueue
 from threading import Lock
 from typing import Any, Literal, Self
 
@@ -112,27 +113,41 @@ class Slot:
 
 
 class Executable:
-    """A module's `@main`, compiled as it stands. `options` are XLA's."""
+    """A module's `@main`, compiled as it stands. `options` are XLA's.
+
+    The first `scratch` results are not returned: each run leaves their memory to a later one.
+    """
 
     def __init__(
-        self, text: str, device: Device = None, *, options: Mapping[str, object] | None = None
+        self,
+        text: str,
+        device: Device = None,
+        *,
+        options: Mapping[str, object] | None = None,
+        scratch: int = 0,
     ) -> None:
         self.device: Device = device or default_device()
-        self.arguments, self.results = _signature(text)
+        self.arguments, results = _signature(text)
+        self._scratch, self.results = results[:scratch], results[scratch:]
+        self._spare: SimpleQueue[list[Buffer]] = SimpleQueue()
         place = jax.sharding.SingleDeviceSharding(self.device)
         call = jax.jit(
-            lambda *arrays: _call.bind(*arrays, text=text, results=self.results),
+            lambda *arrays: _call.bind(*arrays[scratch:], text=text, results=results),
+            donate_argnums=range(scratch),
+            keep_unused=True,
             in_shardings=place,
             out_shardings=place,
         )
         with jax.enable_x64(True):
-            shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.arguments]
+            shapes = [
+                jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._scratch + self.arguments
+            ]
             self._compiled: Any = call.lower(*shapes).compile(dict(options or {}))
 
     def on(self, device: Device) -> Self:
         """The same machine code, loaded for another of the CPU's streams."""
         other = copy(self)
-        other.device = device
+        other.device, other._spare = device, SimpleQueue()
         other._compiled = deserialize_and_load(*serialize(self._compiled), device.client, [device])
         return other
 
@@ -147,8 +162,15 @@ class Executable:
 
     def launch(self, values: Sequence[Array | Buffer]) -> list[Buffer]:
         """Start a run, and don't wait for it."""
+        try:
+            spare = self._spare.get_nowait()
+        except Empty:
+            spare = [np.empty(slot.shape, slot.dtype) for slot in self._scratch]
         with jax.enable_x64(True):
-            return self._compiled(*values)
+            results = self._compiled(*spare, *values)
+        if spare:
+            self._spare.put(results[: len(spare)])
+        return results[len(spare) :]
 
 
 def _signature(text: str) -> tuple[tuple[Slot, ...], tuple[Slot, ...]]:
@@ -175,9 +197,7 @@ def _slots(what: str, types: Sequence[Any], attributes: Any, key: str) -> tuple[
         static = isinstance(tensor, ir.RankedTensorType) and tensor.has_static_shape
         element: Any = str(tensor.element_type) if static else None
         if element not in NUMPY:
-            raise NetcError(
-                f"{name} is {tensor}, not a tensor of {', '.join(NUMPY)} of fixed shape"
-            )
+            raise NetcError(f"{name} is {tensor}, not {'/'.join(NUMPY)} of a fixed shape")
         slots.append(Slot(name, tuple(tensor.shape), np.dtype(NUMPY[element])))
     return tuple(slots)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from statistics import fmean
 from threading import RLock
 
@@ -18,6 +19,7 @@ from ..lower.hlo import NUMPY
 from ..lower.module import check_options
 from ..lower.stages import Stage, split, tile_size
 from ..lower.targets import optimise
+from ..lower.workspace import workspace
 from . import engine
 from .engine import Array, Buffer, Device, Executable
 
@@ -146,8 +148,12 @@ class Model:
             0
         ):  # one compilation for all streams
             return self._executable(stage, batch, engine.cpu_stream(0)).on(device)
+        untiled_on_cpu = self.target == device.platform == "cpu" and self._tile is None
+        scratch = workspace(stage, batch) if untiled_on_cpu else ()
+        stage = replace(stage, outputs=scratch + stage.outputs)
         text = assemble.alone(stage, batch, self._tile or batch, self.dtype)
-        return Executable(text, device, options=COMPILER_OPTIONS.get(device.platform))
+        options = COMPILER_OPTIONS.get(device.platform)
+        return Executable(text, device, options=options, scratch=len(scratch))
 
     def _bound_on(self, device: Device) -> Values:
         if device not in self._bound:

@@ -1,0 +1,56 @@
+"""netc through its Python interface, and the module that it emits, on its own."""
+
+from importlib.metadata import version
+
+from cases import RATE, Entry
+
+import netc
+from netc.graph.optimizers import Optimizer
+
+
+def interface(case, data, gpu):
+    """numpy in and numpy out, the weights too in a step."""
+    net, weights = netc.load(case.net), data.params | data.state
+    if case.work in ("infer", "denote"):
+        model = net.compile(weights, engine="xla" if case.work == "infer" else "reference")
+
+        def run():
+            return [model(data.images)]
+    elif case.work == "step":
+        step = net.compile_step(Optimizer("sgd", lr=RATE))
+        moments = step.init()
+
+        def run():
+            moved = step(weights, moments, data.images, data.targets).weights
+            return [moved[name] for name in data.params]
+    else:
+        gradient = net.compile_grad(engine="reference")
+
+        def run():
+            return list(gradient(weights, data.images, data.targets).gradients.values())
+
+    return Entry(run(), {"netc": run}, f"jax {version('jax')}")
+
+
+def module(case, data, gpu):
+    """`@main` under XLA's default options, its arguments already on the device."""
+    import jax
+
+    from netc.runtime import engine
+
+    text = (
+        netc.load(case.net)
+        .lower(
+            case.batch,
+            mode="infer" if case.work == "infer" else "train",
+            target="gpu" if gpu else "cpu",
+            optimizer=Optimizer("sgd", lr=RATE),
+        )
+        .text
+    )
+    executable = engine.Executable(text)
+    arrays = [data.images, *data.params.values(), *data.state.values()]
+    arrays += [data.targets] * (case.work == "step")
+    buffers = engine.put(arrays, executable.device)
+    runs = {"netc's module alone": lambda: jax.block_until_ready(executable.launch(buffers))}
+    return Entry(executable(*arrays)[: len(data.params)], runs, f"jax {jax.__version__}")

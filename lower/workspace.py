@@ -1,0 +1,45 @@
+"""Choose values for a stage to return only so that their memory can be kept for its next run.
+
+XLA:CPU asks the system for all of a run's temporary memory afresh, and faulting in a training
+step's activations takes longer than computing them. The memory of a result, though, can be
+donated, and until the result is written XLA keeps temporaries there.
+"""
+
+from ..graph import primitives as p
+from ..graph.node import Node
+from .primitives import ChannelsLast, Fence, OuterSum, Stored
+from .stages import Stage
+
+SMALLEST = 1 << 16
+"""Elements. The allocator keeps smaller blocks anyway."""
+_PRODUCT = ChannelsLast | p.Dot | OuterSum
+
+
+def workspace(stage: Stage, batch: int) -> tuple[Node, ...]:
+    """Values that are in memory anyway, and among whose buffers all other such values find room."""
+    position = {node: number for number, node in enumerate(stage.nodes)}
+    held = {x for x in _in_memory(stage) if x in position and x.type.per_example}
+    last_read = dict(position)
+    for node in reversed(stage.nodes):  # a value that isn't held is read wherever its readers are
+        when = position[node] if node in held or not node.type.per_example else last_read[node]
+        for x in node.operands:
+            last_read[x] = max(last_read.get(x, 0), when)
+
+    free_until: dict[Node, int] = {}
+    for node in sorted(held, key=lambda x: (-x.type.size, -last_read[x], position[x])):
+        if node.type.size * batch >= SMALLEST and node not in stage.outputs:
+            host = next((x for x, until in free_until.items() if last_read[node] < until), node)
+            free_until[host] = position[node]
+    return tuple(free_until)
+
+
+def _in_memory(stage: Stage) -> set[Node]:
+    held: set[Node] = set()
+    for node in stage.nodes:
+        if isinstance(node.op, _PRODUCT):
+            held.update(x for x in (node, *node.operands) if not isinstance(x.op, Fence))
+        elif isinstance(node.op, Stored):
+            held.add(node)
+        elif isinstance(node.op, Fence) and isinstance(node.operands[0].op, p.Pad):
+            held.update(node.operands)
+    return held
