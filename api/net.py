@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from .. import dsl
 from ..graph import modes
@@ -20,15 +20,15 @@ from ..graph.options import DType, Engine, Target
 from ..graph.origin import is_under
 from ..graph.primitives import Argument
 from ..graph.program import Program
+from . import lowering, verifying
+from .choices import as_optimizer, check_running, choose
 from .summary import Summary, summarise
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from ..lower import Module
     from ..semantics import Array
-    from ..verify.report import Report
-    from .compiled import CompiledGradient, CompiledNet, CompiledStep, Values
+    from .compiled import CompiledGradient, CompiledNet, CompiledStep
 
     Weights = Mapping[str, ArrayLike] | str | os.PathLike[str]
     """Arrays by name, or a safetensors file of them."""
@@ -62,14 +62,18 @@ class Net:
                 raise NetcError(f"{self.name} has no weights under {path}, only {', '.join(tops)}")
         return Net(self._source, self._frozen + paths)
 
+    def thawed(self) -> Net:
+        """The same net, with nothing frozen."""
+        return Net(self._source) if self._frozen else self
+
     def program(self, training: bool = False) -> Program:
         if training not in self._programs:
             self._programs[training] = self._source.elaborate(training, self._frozen)
         return self._programs[training]
 
     def graph(self, mode: Mode = "infer", optimizer: Optimizer | Method = "sgd") -> Graph:
-        _choose(mode=(mode, Mode))
-        return modes.graph_of(self.program(mode != "infer"), mode, _optimizer(optimizer))
+        choose(mode=(mode, Mode))
+        return modes.graph_of(self.program(mode != "infer"), mode, as_optimizer(optimizer))
 
     def check(self) -> Summary:
         """Layers, shapes, parameters and multiply-adds, and whether examples are independent."""
@@ -113,19 +117,7 @@ class Net:
         """What the net means on these inputs, in float64."""
         return self.compile(weights, engine="reference")(*inputs, **named)
 
-    def lower(
-        self,
-        batch: int = 1,
-        *,
-        mode: Mode = "infer",
-        target: Target = "portable",
-        dtype: DType = "f32",
-        optimizer: Optimizer | Method = "sgd",
-    ) -> Module:
-        from ..lower import lower
-
-        _choose(target=(target, Target), dtype=(dtype, DType))
-        return lower(self.graph(mode, optimizer), batch=batch, target=target, dtype=dtype)
+    lower = lowering.lower
 
     # Running
 
@@ -140,7 +132,7 @@ class Net:
         """Inference with these weights, tuned for the device unless told a target."""
         from .compiled import CompiledNet, Runner
 
-        dtype = _running(engine, target, dtype)
+        dtype = check_running(engine, target, dtype)
         bound = self.load_weights(weights, dtype)
         return CompiledNet(Runner(self.graph(), bound, engine, target, dtype))
 
@@ -149,7 +141,7 @@ class Net:
     ) -> CompiledGradient:
         from .compiled import CompiledGradient, Runner
 
-        dtype = _running(engine, target, dtype)
+        dtype = check_running(engine, target, dtype)
         return CompiledGradient(Runner(self.graph("grad"), {}, engine, target, dtype))
 
     def compile_step(
@@ -162,60 +154,7 @@ class Net:
     ) -> CompiledStep:
         from .compiled import CompiledStep, Runner
 
-        dtype = _running(engine, target, dtype)
+        dtype = check_running(engine, target, dtype)
         return CompiledStep(Runner(self.graph("train", optimizer), {}, engine, target, dtype))
 
-    def verify(
-        self,
-        batch: int | None = None,
-        *,
-        mode: Mode = "infer",
-        target: Target | None = None,
-        dtype: DType = "f32",
-        optimizer: Optimizer | Method = "sgd",
-        weights: Weights | None = None,
-        inputs: Values | None = None,
-        seed: int = 0,
-    ) -> Report:
-        """Test that what would ship computes the denotation, on this device.
-
-        What isn't given is drawn from `seed`. The batch is that of `inputs`, or else 4.
-        """
-        from ..verify.harness import Case, verify
-        from .compiled import given_examples
-
-        _running("xla", target, dtype)
-        given = {} if inputs is None else given_examples(self.graph(mode), inputs, dtype)
-        count = len(next(iter(given.values()))) if given else 4 if batch is None else batch
-        if batch not in (None, count):
-            raise NetcError(f"the input has {count} examples, but the batch is to be {batch}")
-        _choose(mode=(mode, Mode))
-        case = Case(
-            program=self.program(mode != "infer"),
-            training=self._source.elaborate(True) if self._frozen else self.program(True),
-            mode=mode,
-            optimizer=_optimizer(optimizer),
-            batch=count,
-            dtype=dtype,
-            target=target,
-            seed=seed,
-            weights=None if weights is None else self.load_weights(weights, dtype),
-            given=given,
-        )
-        return verify(case)
-
-
-def _optimizer(choice: Optimizer | Method) -> Optimizer:
-    return choice if isinstance(choice, Optimizer) else Optimizer(choice)
-
-
-def _running(engine: Engine, target: Target | None, dtype: DType) -> DType:
-    """Check the options, and give the type that reals will have."""
-    _choose(engine=(engine, Engine), target=(target or "portable", Target), dtype=(dtype, DType))
-    return "f64" if engine == "reference" else dtype
-
-
-def _choose(**options: tuple[object, object]) -> None:
-    for name, (value, choices) in options.items():
-        if value not in get_args(choices):
-            raise NetcError(f"{name} can't be {value!r}: choose {', '.join(get_args(choices))}")
+    verify = verifying.verify

@@ -10,6 +10,7 @@ from typing import cast
 from rich.console import Console
 from rich.text import Text
 
+EXIT = {"faithful": 0, "unfaithful": 1, "bad input": 2, "inconclusive": 3}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
@@ -28,7 +29,7 @@ def read_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
         if not isinstance(content, NpzFile):
             return content
         with content:
-            return {name: np.asarray(content[name]) for name in content.files}
+            return dict(cast(Mapping[str, Array], content))
     except OSError as error:
         raise NetcError(f"can't read {path}: {error.strerror or error}") from error
     except (ValueError, EOFError, zipfile.BadZipFile) as error:

@@ -17,6 +17,9 @@ from .clamps import free_bias, reach_both_sides, thresholds
 from .sweep import Sweep
 
 _VARIANCE_IN_EPSILONS = 100
+_LIFT = 0.75
+"""Normalising and then clamping half the cells magnifies any disturbance by a fifth, which over
+dozens of layers buries faults in rounding. Lifted by this much, only a quarter are clamped."""
 
 
 def calibration_graph(training: Program) -> Graph:
@@ -33,20 +36,23 @@ def calibrate(training: Program, arguments: dict[str, Array], rng: np.random.Gen
     sweep = Sweep(calibration_graph(training), arguments)
     clamped = thresholds(sweep.graph)
     latest: Node | None = None  # the weight of the last product, until a clamp follows it
+    normalised = False
     for node in sweep:
         if is_product(node) and (weight := _free_weight(sweep, node)):
             _scale(sweep, latest := weight, 1 / _root_mean_square(sweep[node]))
             sweep.settle(node)
         elif latest and (guarded := _guarded_root(node)):
             _expose_epsilon(sweep, latest, *guarded)
-            latest = None
+            latest, normalised = None, True
         if node in clamped:
             if bias := free_bias(sweep, node):
+                if normalised:
+                    bias.move(sweep, np.full(bias.param.shape, _LIFT))
                 reach_both_sides(sweep, node, bias, clamped[node], rng)
             elif latest and is_product(node):  # no bias: grow the layer until it gets there
                 _scale(sweep, latest, max(1, *(abs(kink) / 2 for kink in clamped[node])))
             sweep.settle(node)
-            latest = None
+            latest, normalised = None, False
     for old, new in training.updates.items():
         _settle_state(sweep, old, new)
 

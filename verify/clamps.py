@@ -20,7 +20,7 @@ _NUDGE = 0.05
 def clamp_of(node: Node) -> tuple[Node, float] | None:
     """The per-example value and the constant threshold, if the node has a kink at one."""
     match node.op:
-        case p.Binary("maximum" | "minimum") | p.Compare():
+        case p.Binary("maximum" | "minimum") | p.Compare("lt" | "le" | "ge" | "gt"):
             for x, other in (node.operands, node.operands[::-1]):
                 threshold = filled_with(other)
                 if threshold is not None and x.type.per_example and x.type.kind == REAL:

@@ -98,8 +98,12 @@ def _rounded(constant: Constant, unit: float, rng: np.random.Generator) -> tuple
 
 def _in_range(copies: list[Array], value: Array, precision: Precision) -> list[Array]:
     """Flush what is too small for the precision to zero, and what is too large to infinity."""
+
+    def flushed(x: Array) -> Array:
+        size = np.abs(x)
+        return np.where(size < precision.tiny, 0, np.where(size > precision.huge, x * np.inf, x))
+
     size = np.abs(value)
-    under, over = (size < precision.tiny) & (size > 0), size > precision.huge
-    if under.any() or over.any():
-        return [np.where(under, 0, np.where(over, x * np.inf, x)) for x in copies]
+    if size.max() > precision.huge or ((size < precision.tiny) & (size > 0)).any():
+        return [flushed(x) for x in copies]
     return copies

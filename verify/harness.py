@@ -90,7 +90,7 @@ def verify(
             "an error as large as the layer's own output would pass"
         )
     one_sided = found.coverage.one_sided()
-    notes = [f"only one side of the clamp was reached in {_some(one_sided)}"] * bool(one_sided)
+    notes = [f"only one side of the clamp was reached in {_some(one_sided)}"] if one_sided else []
     return Report(
         net=case.program.name,
         mode=case.mode,

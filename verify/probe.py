@@ -57,17 +57,20 @@ def draw_optimizer(
 ) -> dict[str, Array]:
     """Moments of the size of their gradient, and a rate that makes steps as large as weights."""
     sizes = {name: float(np.sqrt(np.mean(g * g))) for name, g in gradients.items()}
-    sizes = {name: size if 0 < size < np.inf else 1.0 for name, size in sizes.items()}
-    # A gradient that is truly zero comes out as rounding noise, which is no size to follow.
-    least = 1e-6 * max(sizes.values())
+    # A gradient that is truly zero is all rounding noise, which is no size to follow.
+    real = [x for x in sizes.values() if 1e-9 * max(sizes.values()) < x < np.inf]
+    typical = float(np.median(real or [1]))
+    sizes = {name: x if 1e-4 * typical < x < np.inf else typical for name, x in sizes.items()}
     drawn: dict[str, Array] = {}
     for x in graph.taking("optimizer", "rate"):
         rng = generator(seed, x.name)
         param, _, slot = x.name.removeprefix("optimizer.").rpartition(".")
-        size = max(sizes.get(param, 0), least)
+        size = sizes.get(param, typical)
         match slot:
+            case "rate" if "optimizer.steps" in drawn:  # Adam's step has size 1 at any gradient
+                value = _near_one(x, rng)
             case "rate":
-                ratios = [np.abs(weights[name]).mean() / max(sizes[name], least) for name in sizes]
+                ratios = [np.abs(weights[name]).mean() / sizes[name] for name in sizes]
                 value = _near_one(x, rng) * np.clip(np.median(ratios), 1, 1e4)
             case "steps":
                 value = rng.integers(1, 8, ())
