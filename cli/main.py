@@ -26,8 +26,5 @@ def main() -> None:
     try:
         app(prog_name="netc")
     except NetcError as error:
-        text = str(error)
-        terminal.line(
-            text if "error:" in text.partition("\n")[0] else f"error: {text}", stderr=True
-        )
+        terminal.line(f"error: {error}", stderr=True)
         sys.exit(terminal.EXIT["bad input"])
