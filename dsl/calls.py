@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from ..graph.origin import Span
+from . import limits
 from . import syntax as s
 from .builtins import Builtin
 from .diagnostics import Mistake
@@ -125,7 +126,7 @@ def bind(
     owner: str,
 ) -> None:
     """Give each parameter its value, and each size that the types name its own."""
-    evaluator.spend(len(parameters) // 2)
+    evaluator.spend(limits.CALL_STEPS + len(parameters))
     scope.values.update(
         {x.name.text: given[x.name.text].value for x in parameters if not x.default}
     )

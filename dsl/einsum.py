@@ -48,7 +48,7 @@ def einsum(formula: str, operands: Sequence[Node]) -> Node:
 def _parse(formula: str, operands: Sequence[Node]) -> tuple[list[_Labels], _Labels]:
     inputs, arrow, output = formula.replace(" ", "").partition("->")
     texts = inputs.split(",")
-    if len(formula) > 200 or not arrow or not all(re.fullmatch(_TERM, t) for t in [*texts, output]):
+    if not arrow or not all(re.fullmatch(_TERM, t) for t in [*texts, output]):
         raise Mistake(f"{show(formula)} is no einsum formula", 'write one like "...i,io->...o"')
     if len(texts) != len(operands):
         raise Mistake(f'"{formula}" takes {counted(len(texts), "tensor")}, not {len(operands)}')

@@ -39,7 +39,8 @@ def take(x: Node, indices: Value, axis: int) -> Node:
         help = "an index is an int, a slice, a list of ints or an `index<n>` tensor"
         raise Mistake(f"can't index with {describe(indices)}", help)
     if indices.type.kind.size > size:
-        raise Mistake(f"{show(indices)} may lie outside axis {axis} of {show(x)}")
+        help = f"an index into this axis can be bounded by {size} at most"
+        raise Mistake(f"{show(indices)} may lie outside axis {axis} of {show(x)}", help)
     rows = p.Take()(b.transpose(x, (axis, *range(axis), *range(axis + 1, x.rank))), indices)
     new = indices.rank
     return b.transpose(rows, (*range(new, new + axis), *range(new), *range(new + axis, rows.rank)))
@@ -95,7 +96,9 @@ def _cells(selector: slice, size: int, where: str) -> range:
     """Unlike numpy, this refuses a bound beyond the axis, which would silently give fewer cells."""
     for bound in (selector.start, selector.stop):
         if bound is not None and abs(bound) > size:
-            raise Mistake(f"the slice reaches {bound}, outside {where}")
+            raise Mistake(
+                f"the slice reaches {bound}, outside {where}", "leave a bound out to reach the end"
+            )
     cells = range(size)[selector]
     if not cells:
         raise Mistake(f"the slice takes nothing from {where}", "a tensor can't be empty")
@@ -104,5 +107,5 @@ def _cells(selector: slice, size: int, where: str) -> range:
 
 def _position(index: int, size: int, where: str) -> int:
     if not -size <= index < size:
-        raise Mistake(f"index {index} is outside {where}")
+        raise Mistake(f"index {index} is outside {where}", "indices count from 0, or back from -1")
     return index % size

@@ -1,11 +1,13 @@
 """What a source may ask of the compiler. Each limit is far above any real net's needs."""
 
 SOURCE_BYTES = 1 << 20  # of one file
+TOKEN = 300  # characters in a name, a number or a string
 IMPORT_DEPTH = 32
 NESTING = 64  # of brackets in the text, and of lists in a value
 DEPTH = 150  # of expressions inside one another, counted through every call
-STEPS = 400_000  # to unroll a net: one for each expression evaluated, and for each loop turn
-OPERATION_STEPS = 4  # more, for an operation on tensors; so the graph is bounded too
+STEPS = 500_000  # to unroll a net: one for each expression evaluated, and for each loop turn
+CALL_STEPS = 4  # more, for a call of a block
+OPERATION_STEPS = 6  # more, for an operation on tensors; so the graph is bounded too
 LIST_LENGTH = 100_000  # with the lists inside it; and so the turns of one loop
 INTEGER = 2**63 - 1
 RANK = 16

@@ -125,7 +125,10 @@ def _on_tensors(symbol: str, x: Value, y: Value) -> Value:
     if symbol in _FUNCTIONS:
         return p.Binary(_FUNCTIONS[symbol])(*reals(symbol, [x, y]))
     if symbol in _RELATIONS:
-        return p.Compare(_RELATIONS[symbol])(*aligned([x, y]))
+        sides = aligned([x, y])
+        if any(side.type.kind == REAL for side in sides):
+            sides = [p.Convert()(n) if isinstance(n.type.kind, Index) else n for n in sides]
+        return p.Compare(_RELATIONS[symbol])(*sides)
     if symbol == "and" or symbol == "or":
         return p.Logic(symbol)(*aligned([x, y]))
     if symbol == "@" and isinstance(x, Node) and isinstance(y, Node):

@@ -84,6 +84,9 @@ def _parse(text: str, file: str, start: str) -> Any:
     with quoting({file: text}):
         try:
             for token in parser.lexer_thread.lex(parser.parser_state):
+                if len(token) > limits.TOKEN:
+                    message = f"this is longer than {limits.TOKEN} characters"
+                    raise Diagnostic(message, span_of(token, token))
                 parser.feed_token(token)
                 previous = token
                 if token in _BRACKETS:

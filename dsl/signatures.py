@@ -100,7 +100,8 @@ def unpack(pattern: s.Expression, value: Value, scope: Scope) -> None:
     pairs = _paired(pattern, value) if isinstance(value, tuple) else None
     if pairs is None:
         parts = counted(len(pattern.elements), "part")
-        raise Mistake(f"can't split {describe(value)} into {parts}", span=pattern.span)
+        help = "a pattern has one name for each element, or a `..rest` for several"
+        raise Mistake(f"can't split {describe(value)} into {parts}", help, pattern.span)
     for part, element in pairs:
         unpack(part.items if isinstance(part, s.Spread) else part, element, scope)
 

@@ -137,7 +137,9 @@ class _Assembly:
         for size in s.names_in(type):
             if size is not type.name and not scope.holder(size.text) and not self.is_global(size):
                 help = suggest(size.text, self.source.module.consts()) or "make it a `const`"
-                raise Mistake(f"the size `{size.text}` of an {role} must be known", help, size.span)
+                raise Mistake(
+                    f"the size `{size.text}` of the {role} `{name}` must be known", help, size.span
+                )
         kind: Kind = BOOL if type.name.text == "bool" else REAL
         if type.bound:
             kind = Index(bound := self.evaluator.expect(as_int, type.bound, scope, "a bound"))

@@ -27,9 +27,9 @@ def execute(evaluator: Evaluator, statement: s.Statement, scope: Scope) -> None:
     try:
         match statement:
             case s.Let():
-                value = evaluator.evaluate(statement.value, scope)
+                value = evaluator.counted(evaluator.evaluate(statement.value, scope))
                 if statement.type:
-                    value, span = evaluator.counted(value), statement.value.span
+                    span = statement.value.span
                     value = evaluator.matcher(scope).check(statement.type, value, "this", span)
                 unpack(statement.pattern, value, scope)
             case s.Layer():
@@ -104,7 +104,7 @@ def _require(evaluator: Evaluator, require: s.Require, scope: Scope) -> None:
         return show(holder.values[match[1]]) if holder else match[0]
 
     text = str(require.message.value) if require.message else "this requirement doesn't hold"
-    message, span = re.sub(r"\{(\w+)\}", value_of, text[:1000]), require.condition.span
+    message, span = re.sub(r"\{(\w+)\}", value_of, text), require.condition.span
     if isinstance(holds, Node):
         path = evaluator.place(scope, "set a least batch").path
         with scope.blaming(span):

@@ -29,8 +29,8 @@ def span_of(first: Any, last: Any) -> Span:
 def _number(span: Span, text: Token) -> s.Literal:
     value = float(text)
     whole = text.replace("_", "").isdigit()
-    if not isfinite(value) or (whole and (len(text) > 40 or int(text) > limits.INTEGER)):
-        raise Diagnostic("this number is too large", span, "ints have 64 bits, and reals 64")
+    if not isfinite(value) or (whole and int(text) > limits.INTEGER):
+        raise Diagnostic("this number is too large", span, "ints and reals have 64 bits")
     return s.Literal(span, int(text) if whole else value)
 
 
