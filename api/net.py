@@ -6,7 +6,7 @@ numpy and jax are imported by the methods that need them, so that checking a net
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,22 +16,19 @@ from ..graph.errors import NetcError
 from ..graph.graph import Graph, declaration
 from ..graph.modes import Mode
 from ..graph.optimizers import Method, Optimizer
-from ..graph.options import DType, Engine, Target
 from ..graph.origin import is_under
 from ..graph.primitives import Argument
 from ..graph.program import Program
-from . import lowering, verifying
-from .choices import as_optimizer, check_running, choose
+from . import lowering, running, verifying
+from .choices import as_optimizer, choose
 from .summary import Summary, summarise
+from .weights import load_weights, save_weights
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ..semantics import Array
-    from .compiled import CompiledGradient, CompiledNet, CompiledStep
-
-    Weights = Mapping[str, ArrayLike] | str | os.PathLike[str]
-    """Arrays by name, or a safetensors file of them."""
+    from .weights import Weights
 
 
 def load(net: str | os.PathLike[str], /, **consts: object) -> Net:
@@ -91,25 +88,8 @@ class Net:
 
         return initialise(self.weights, seed)
 
-    def load_weights(self, weights: Weights, dtype: DType = "f32") -> dict[str, Array]:
-        """Check weights against the net, and put them in signature order."""
-        from ..runtime.arrays import REAL_DTYPES, checked
-        from ..runtime.weights import check_consts, read_weights
-
-        if isinstance(weights, Mapping):
-            return checked("weights", self.weights, weights, REAL_DTYPES[dtype])
-        file = read_weights(weights)
-        check_consts(weights, file, self.consts)
-        return checked(f"weights in {weights}", self.weights, file.tensors, REAL_DTYPES[dtype])
-
-    def save_weights(self, weights: Mapping[str, ArrayLike], path: str | os.PathLike[str]) -> None:
-        import numpy as np
-
-        from ..runtime.weights import write_weights
-
-        wide = any(np.asarray(x).dtype == np.float64 for x in weights.values())
-        tensors = self.load_weights(weights, "f64" if wide else "f32")
-        write_weights(path, tensors, self.name, self.consts)
+    load_weights = load_weights
+    save_weights = save_weights
 
     # The two meanings
 
@@ -121,40 +101,7 @@ class Net:
 
     # Running
 
-    def compile(
-        self,
-        weights: Weights,
-        *,
-        engine: Engine = "xla",
-        target: Target | None = None,
-        dtype: DType = "f32",
-    ) -> CompiledNet:
-        """Inference with these weights, tuned for the device unless told a target."""
-        from .compiled import CompiledNet, Runner
-
-        dtype = check_running(engine, target, dtype)
-        bound = self.load_weights(weights, dtype)
-        return CompiledNet(Runner(self.graph(), bound, engine, target, dtype))
-
-    def compile_grad(
-        self, *, engine: Engine = "xla", target: Target | None = None, dtype: DType = "f32"
-    ) -> CompiledGradient:
-        from .compiled import CompiledGradient, Runner
-
-        dtype = check_running(engine, target, dtype)
-        return CompiledGradient(Runner(self.graph("grad"), {}, engine, target, dtype))
-
-    def compile_step(
-        self,
-        optimizer: Optimizer | Method = "sgd",
-        *,
-        engine: Engine = "xla",
-        target: Target | None = None,
-        dtype: DType = "f32",
-    ) -> CompiledStep:
-        from .compiled import CompiledStep, Runner
-
-        dtype = check_running(engine, target, dtype)
-        return CompiledStep(Runner(self.graph("train", optimizer), {}, engine, target, dtype))
-
+    compile = running.compile
+    compile_grad = running.compile_grad
+    compile_step = running.compile_step
     verify = verifying.verify

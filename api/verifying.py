@@ -13,7 +13,8 @@ from .choices import as_optimizer, check_running, choose
 if TYPE_CHECKING:
     from ..verify.report import Report
     from .compiled import Values
-    from .net import Net, Weights
+    from .net import Net
+    from .weights import Weights
 
 
 def verify(

@@ -1,16 +1,13 @@
 """The list of commands. Each has a file of its own, and imports what is slow when it runs."""
 
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
 from ..graph.errors import NetcError
 from . import terminal
-from .check import check
-from .compile import compile_
-from .init import init
-from .run import run
-from .verify import verify
 
 app = typer.Typer(
     help="Compile neural nets to StableHLO, and verify that the code computes their meaning.",
@@ -18,8 +15,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (check, compile_, init, run, verify):
-    app.command(command.__name__.rstrip("_"))(command)
+for name in "new check fmt draw compile init run verify train import_ fuzz".split():
+    if find_spec(f".{name}", __package__):
+        module = import_module(f".{name}", __package__)
+        app.command(name.rstrip("_"))(getattr(module, name, None) or getattr(module, f"{name}_"))
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from ..graph.types import BOOL, REAL, Index
 from ..graph.weights import Normal, Uniform
 from . import syntax as s
 from .builtins import Builtin
-from .diagnostics import Mistake, counted, listing, suggest
+from .diagnostics import Diagnostic, Mistake, counted, listing, suggest
 from .names import is_const
 from .scopes import Scope
 from .values import (
@@ -195,7 +195,7 @@ class Matcher:
             return False
         sizes = [(part.items if isinstance(part, s.Spread) else part, n) for part, n in pairs]
         for size, actual in sizes:
-            if isinstance(size, s.Name) and self._is_free(size):
+            if isinstance(size, s.Name) and self.is_free(size):
                 self.scope.values[size.text] = actual
         return all(
             (isinstance(size, s.Name) and size.text == "_") or self._size(size, actual) == actual
@@ -210,7 +210,7 @@ class Matcher:
             error.span = size.span
             raise
 
-    def _is_free(self, name: s.Name) -> bool:
+    def is_free(self, name: s.Name) -> bool:
         return not self.scope.holder(name.text) and not is_const(self.scope.module, name.text)
 
     def _origins(self, type: s.NamedType) -> str:
@@ -218,7 +218,7 @@ class Matcher:
         known = [
             f"{text} = {show(self.evaluate(name, self.scope))}"
             for text, name in bound.items()
-            if text != "_" and not self._is_free(name)
+            if text != "_" and not self.is_free(name)
         ]
         return f"here {listing(known)}" if known else ""
 
@@ -241,7 +241,9 @@ class Matcher:
 
     def _spell_size(self, size: s.Expression | s.Spread) -> str:
         inner = size.items if isinstance(size, s.Spread) else size
-        if any(name.text == "_" or self._is_free(name) for name in s.names_in(inner)):
-            dots = ".." if size is not inner else ""
-            return dots + (inner.text if isinstance(inner, s.Name) else "_")
-        return show(self.evaluate(inner, self.scope)).strip("[]")
+        if isinstance(inner, s.Name) and (inner.text == "_" or self.is_free(inner)):
+            return inner.text if size is inner else f"..{inner.text}"
+        try:
+            return show(self.evaluate(inner, self.scope)).strip("[]")
+        except Diagnostic:  # it depends on a size that the failed match would have bound
+            return "_"

@@ -15,7 +15,6 @@ from ..graph.program import Program
 from ..graph.types import BOOL, REAL, Index, Kind, Type
 from . import calls, limits
 from . import syntax as s
-from .builtins import BUILTINS
 from .consts import overrides, recorded
 from .diagnostics import Diagnostic, Mistake, counted, quoting, suggest
 from .evaluator import Evaluator
@@ -134,8 +133,9 @@ class _Assembly:
             raise Mistake(
                 f"the {role} `{name}` needs a tensor type, and no default", help, parameter.span
             )
-        for size in s.names_in(type):
-            if size is not type.name and not scope.holder(size.text) and not self.is_global(size):
+        for size in (*(type.shape.elements if type.shape else ()), type.bound):
+            size = size.items if isinstance(size, s.Spread) else size
+            if isinstance(size, s.Name) and self.evaluator.matcher(scope).is_free(size):
                 help = suggest(size.text, self.source.module.consts()) or "make it a `const`"
                 raise Mistake(
                     f"the size `{size.text}` of the {role} `{name}` must be known", help, size.span
@@ -150,9 +150,6 @@ class _Assembly:
             self.evaluator.expect(as_shape, type.shape, scope, "the sizes") if type.shape else ()
         )
         scope.values[name] = self.argument(name, role, Type(shape, kind, True), parameter.name.span)
-
-    def is_global(self, name: s.Name) -> bool:
-        return name.text in BUILTINS or self.source.module.find(name.text) is not None
 
     def argument(self, name: str, role: p.Role, type: Type, span: Span) -> Node:
         with self.scope.blaming(span), at(Origin("", span)):

@@ -6,7 +6,7 @@ from ..graph.graph import Graph, rewrite
 from ..graph.node import Node
 from ..graph.types import REAL
 from .arrange import ELEMENTWISE
-from .primitives import Fence, Stored
+from .primitives import ChannelsLast, Fence, Stored
 
 SMALLEST_STORED = 1024
 _FUSED = (
@@ -61,5 +61,23 @@ def centre_inside_sums(graph: Graph) -> Graph:
             return node.op(own(terms))
         copies = {x: own(x) for x in dict.fromkeys(terms.operands)}
         return node.op(terms.op(*(copies[x] for x in terms.operands)))
+
+    return rewrite(graph, rule)
+
+
+def fence_products_under_sums(graph: Graph) -> Graph:
+    """Keep a conv or a dot out of the library call for a sum that it leads to, as in a global pool.
+
+    Fused there, it runs at a fraction of its speed.
+    """
+    summed: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, p.Reduce) or (node in summed and isinstance(node.op, _FUSED)):
+            summed.update(x for x in node.operands if len(set(graph.users[x])) == 1)
+
+    def rule(node: Node, old: Node) -> Node | None:
+        return (
+            Fence()(node) if old in summed and isinstance(node.op, ChannelsLast | p.Dot) else None
+        )
 
     return rewrite(graph, rule)

@@ -60,9 +60,10 @@ def module(name: str, build: Callable[[], object]) -> str:
         with ir.InsertionPoint(built.body):
             build()
         built.operation.verify()
-        return built.operation.get_asm(
+        text = built.operation.get_asm(
             enable_debug_info=True, use_name_loc_as_prefix=True, assume_verified=True
         )
+        return str(text)
 
 
 def _context() -> Any:

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 from ..graph.graph import Graph
 from ..graph.options import Target
-from . import convolutions, pooling
+from . import convolutions, fusion, pooling
 from .folding import fold_affine
-from .fusion import centre_inside_sums, store_costly_values
 from .layout import channels_last, sink_transposes
 from .simplify import round_before_maximum, simplify
 from .sums import factor_sums
@@ -43,8 +42,9 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         pooling.expand_gradients,
         pooling.pool_as_shifts,
         simplify,
-        centre_inside_sums,
-        store_costly_values,
+        fusion.centre_inside_sums,
+        fusion.fence_products_under_sums,
+        fusion.store_costly_values,
     ),
 }
 

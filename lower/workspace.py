@@ -11,12 +11,17 @@ from .primitives import ChannelsLast, Fence, OuterSum, Stored
 from .stages import Stage
 
 SMALLEST = 1 << 16
-"""Elements. The allocator keeps smaller blocks anyway."""
+"""Elements. Smaller values are left among the temporaries."""
+KEPT_ANYWAY = 6 << 20
+"""Elements. glibc keeps blocks of up to 32 MiB for reuse."""
 _PRODUCT = ChannelsLast | p.Dot | OuterSum
 
 
 def workspace(stage: Stage, batch: int) -> tuple[Node, ...]:
-    """Values that are in memory anyway, and among whose buffers all other such values find room."""
+    """Values that are in memory anyway, and among whose buffers all other such values find room.
+
+    There are none if all would fit in a block that the allocator keeps by itself.
+    """
     position = {node: number for number, node in enumerate(stage.nodes)}
     held = {x for x in _in_memory(stage) if x in position and x.type.per_example}
     last_read = dict(position)
@@ -30,7 +35,7 @@ def workspace(stage: Stage, batch: int) -> tuple[Node, ...]:
         if node.type.size * batch >= SMALLEST and node not in stage.outputs:
             host = next((x for x, until in free_until.items() if last_read[node] < until), node)
             free_until[host] = position[node]
-    return tuple(free_until)
+    return tuple(free_until) if sum(x.type.size for x in free_until) * batch > KEPT_ANYWAY else ()
 
 
 def _in_memory(stage: Stage) -> set[Node]:

@@ -123,7 +123,7 @@ class Executable:
         text: str,
         device: Device = None,
         *,
-        options: Mapping[str, object] | None = None,
+        options: Mapping[str, Any] | None = None,
         scratch: int = 0,
     ) -> None:
         self.device: Device = device or default_device()
@@ -213,7 +213,7 @@ def _inline(context: Any, *operands: Any, text: str, results: Sequence[Slot]) ->
     outer, module = context.module_context, ir.Module.parse(text)
     types = ir.SymbolTable(module.operation)["main"].type.results
     name = mlir.merge_mlir_modules(outer.module, "netc", module, dst_symtab=outer.symbol_table)
-    callee = {"callee": ir.FlatSymbolRefAttr.get(name)}
+    callee: dict[str, Any] = {"callee": ir.FlatSymbolRefAttr.get(name)}
     return list(ir.Operation.create("func.call", types, list(operands), callee).results)
 
 

@@ -68,6 +68,7 @@ class Model:
         self._stages = stages = split(graph, [shared[name] for name in bound])
         tiled = self.target == "cpu" and graph.independent
         self._tile = tile_size(stages.examples) if tiled else None
+        self._piece_sizes = _piece_sizes(stages.examples, self._tile)
         self._cores = engine.cores()
         self._threads = ThreadPoolExecutor(self._cores, "netc-stream")
         self._executables: dict[tuple[str, int, Device], Executable] = {}
@@ -127,7 +128,7 @@ class Model:
                 rows = {x: engine.aligned(array) for x, array in rows.items()}
             return self._run(stage, values | rows, device, piece.stop - piece.start)
 
-        return _combined(map(run, _pieces(share, self._tile)))
+        return _combined(map(run, _pieces(share, self._piece_sizes)))
 
     def _run(self, stage: Stage, values: Values, device: Device, batch: int = 1) -> Values:
         if not stage.outputs:
@@ -148,10 +149,11 @@ class Model:
             0
         ):  # one compilation for all streams
             return self._executable(stage, batch, engine.cpu_stream(0)).on(device)
-        untiled_on_cpu = self.target == device.platform == "cpu" and self._tile is None
-        scratch = workspace(stage, batch) if untiled_on_cpu else ()
+        tile = self._tile or batch
+        reuse = self.target == device.platform == "cpu" and batch <= tile
+        scratch = workspace(stage, batch) if reuse else ()
         stage = replace(stage, outputs=scratch + stage.outputs)
-        text = assemble.alone(stage, batch, self._tile or batch, self.dtype)
+        text = assemble.alone(stage, batch, tile, self.dtype)
         options = COMPILER_OPTIONS.get(device.platform)
         return Executable(text, device, options=options, scratch=len(scratch))
 
@@ -170,12 +172,19 @@ def _put(arrays: Values, device: Device) -> Values:
     return dict(zip(arrays, engine.put(list(arrays.values()), device), strict=True))
 
 
-def _pieces(share: range, tile: int | None) -> Iterator[slice]:
-    """Runs of several tiles, then single tiles, then what is left in powers of two."""
+def _piece_sizes(examples: Stage, tile: int | None) -> list[int]:
+    """From the largest down: a loop over several tiles, one tile, then smaller powers of two.
+
+    There is no loop where a tile needs a workspace, since values inside one can't be results.
+    """
     single = tile or LARGEST_PIECE
     sizes = [single >> halvings for halvings in range(single.bit_length())]
+    return [tile * TILES_IN_A_PIECE, *sizes] if tile and not workspace(examples, tile) else sizes
+
+
+def _pieces(share: range, sizes: Iterable[int]) -> Iterator[slice]:
     start = share.start
-    for size in [tile * TILES_IN_A_PIECE, *sizes] if tile else sizes:
+    for size in sizes:
         while start + size <= share.stop:
             yield slice(start, start + size)
             start += size

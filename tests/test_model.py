@@ -12,7 +12,7 @@ from netc.graph import build as b
 from netc.graph import primitives as p
 from netc.graph.errors import NetcError
 from netc.graph.window import Window
-from netc.lower import lower
+from netc.lower import lower, workspace
 from netc.runtime import engine, model
 from netc.runtime.engine import Executable
 from netc.runtime.model import Model
@@ -25,10 +25,13 @@ Y = b.unary("tanh", X * b.unary("exp", W)) / p.BatchSize()()
 INDEPENDENT = graph_of(Y, b.batch_mean(Y) + W, b.batch_sum(b.sum_all(Y)), W, X)
 
 
-def coupled():
+def convolved(then):
     window = Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))
     y = p.Conv(window)(argument("x", [8, 64, 64]), argument("w", [8, 8, 3, 3], shared=True))
-    return graph_of(b.sum_axes(b.unary("tanh", y - b.batch_mean(y)), (1, 2)))
+    return graph_of(b.sum_axes(b.unary("tanh", then(y)), (1, 2)))
+
+
+COUPLED = convolved(lambda y: y - b.batch_mean(y))
 
 
 def draw(graph, batch, seed=0, real=np.float64):
@@ -44,6 +47,11 @@ def assert_denotes(graph, arrays, results):
 @pytest.fixture
 def three_cores(monkeypatch):
     monkeypatch.setattr(engine, "cores", lambda: 3)
+
+
+@pytest.fixture
+def workspaces_for_all(monkeypatch):
+    monkeypatch.setattr(workspace, "KEPT_ANYWAY", 0)
 
 
 @pytest.mark.parametrize(
@@ -120,8 +128,8 @@ def test_a_model_shares_no_memory_with_its_caller():
     assert_denotes(INDEPENDENT, arrays, run(arrays["x"]))
 
 
-@pytest.mark.parametrize("graph", [INDEPENDENT, coupled()], ids=["independent", "coupled"])
-def test_calls_from_several_threads_give_the_same_bits_as_one_at_a_time(three_cores, graph):
+@pytest.mark.parametrize("graph", [INDEPENDENT, COUPLED], ids=["independent", "coupled"])
+def test_concurrent_calls_give_the_same_bits_as_single_ones(three_cores, workspaces_for_all, graph):
     inputs = [list(draw(graph, 14, seed, np.float32).values()) for seed in range(4)] * 3
     alone, together = Model(graph, {}), Model(graph, {})
     with ThreadPoolExecutor(4) as threads:
@@ -130,8 +138,8 @@ def test_calls_from_several_threads_give_the_same_bits_as_one_at_a_time(three_co
         assert [x.tobytes() for x in result] == [x.tobytes() for x in alone(*arrays)]
 
 
-def test_coupled_examples_run_whole_in_memory_that_the_last_run_left():
-    graph = coupled()
+@pytest.mark.parametrize("graph", [convolved(lambda y: y), COUPLED], ids=["independent", "coupled"])
+def test_a_run_is_right_in_the_memory_that_the_last_one_left(workspaces_for_all, graph):
     run = Model(graph, {}, dtype="f64")
     for seed, batch in enumerate((3, 3, 5, 3)):
         arrays = draw(graph, batch, seed)

@@ -10,7 +10,7 @@ from netc.graph.reverse import cotangents
 from netc.graph.window import Window
 from netc.lower import lower
 from netc.lower.folding import fold_affine
-from netc.lower.primitives import ChannelsLast, ExchangedKernelAdjoint, Stored
+from netc.lower.primitives import ChannelsLast, ExchangedKernelAdjoint, Fence, Stored
 from netc.lower.simplify import simplify
 from netc.lower.stages import split, tile_size
 from netc.lower.sums import factor_sums
@@ -261,7 +261,14 @@ def test_a_large_depthwise_conv_under_batch_norm_is_stored_once():
     assert_keeps_meaning(graph)
     stage = split(tuned).examples
     assert workspace(stage, batch=2) == ()
-    assert set() < set(workspace(stage, batch=64)) < set(stage.nodes)
+    assert set() < set(workspace(stage, batch=4096)) < set(stage.nodes)
+
+
+def test_a_conv_is_fenced_only_where_a_sum_would_take_it_in():
+    y = conv(conv(example("x", 20, 4, 4), 20, SAME), 20, SAME, name="v")
+    graph = graph_of(b.sum_axes(b.binary("maximum", 0, y), (1, 2)))
+    assert len(ops(optimise(graph, "cpu"), Fence)) == 1
+    assert_keeps_meaning(graph)
 
 
 # Stages and tiles
