@@ -4,4 +4,4 @@ from typing import Literal
 
 Target = Literal["portable", "cpu", "gpu"]
 DType = Literal["f32", "f64"]
-Engine = Literal["xla", "reference"]
+Engine = Literal["xla", "iree", "reference"]
