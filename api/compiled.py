@@ -29,6 +29,7 @@ class Runner:
         engine: Engine,
         target: Target | None,
         dtype: DType,
+        device: str | None = None,
     ) -> None:
         self.graph, self.real = graph, REAL_DTYPES[dtype]
         self._free = [x.name for x in graph.signature if x.name not in bound]
@@ -39,11 +40,11 @@ class Runner:
             kept = {name: np.array(x) for name, x in bound.items()}
             self._run = lambda *xs: denote(graph, kept | dict(zip(self._free, xs, strict=True)))
         else:
-            from ..runtime.engine import describe
-            from ..runtime.model import Model
+            from ..runtime.backend import backend
 
-            self._run = model = Model(graph, bound, target=target, dtype=dtype)
-            self.device = f"{describe(model.device)}, target {model.target}"
+            chosen = backend(engine, device)
+            self._run = chosen.model(graph, bound, target, dtype)
+            self.device = f"{chosen.facts.description}, target {target or chosen.facts.target}"
 
     def checked(self, what: str, given: Mapping[str, ArrayLike], *roles: Role) -> dict[str, Array]:
         return checked(what, self.graph.taking(*roles), given, self.real)

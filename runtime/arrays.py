@@ -18,7 +18,8 @@ from ..graph.types import Bool, Index, Real, Shape
 from ..semantics.arrays import Array
 from .files import write_atomically
 
-REAL_DTYPES = {"f32": np.float32, "f64": np.float64}
+REAL_DTYPES = {"f32": np.float32, "f64": np.float64, "bf16": np.float32, "tf32": np.float32}
+"""What a module's signature holds reals in, whatever it computes them in."""
 _LISTED = 8
 
 

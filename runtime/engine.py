@@ -1,4 +1,4 @@
-"""Compile and run StableHLO through PJRT. The one file that touches jax."""
+"""Compile and run StableHLO through PJRT."""
 
 # jax's stubs leave much of its extension interface untyped.
 # pyright: reportMissingTypeStubs=false, reportUnknownMemberType=false
@@ -8,7 +8,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
 from functools import cache
 from queue import Empty, SimpleQueue
 from threading import Lock
@@ -23,9 +22,7 @@ from jax.interpreters import mlir
 from jaxlib import xla_client
 from numpy.typing import NDArray
 
-from ..graph.errors import NetcError
-from ..graph.types import Shape
-from ..lower.hlo import NUMPY
+from .signature import Slot, fitted, read_signature
 
 Array = NDArray[Any]
 Device = Any
@@ -100,18 +97,6 @@ def fetch(buffers: Sequence[Buffer]) -> list[Array]:
     return [np.array(x) for x in jax.device_get(list(buffers))]
 
 
-@dataclass(frozen=True)
-class Slot:
-    """An argument or a result of a module."""
-
-    name: str
-    shape: Shape
-    dtype: np.dtype[Any]
-
-    def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
-
-
 class Executable:
     """A module's `@main`, compiled as it stands. `options` are XLA's.
 
@@ -127,7 +112,7 @@ class Executable:
         scratch: int = 0,
     ) -> None:
         self.device: Device = device or default_device()
-        self.arguments, results = _signature(text)
+        self.arguments, results = read_signature(text)
         self._scratch, self.results = results[:scratch], results[scratch:]
         self._spare: SimpleQueue[list[Buffer]] = SimpleQueue()
         place = jax.sharding.SingleDeviceSharding(self.device)
@@ -152,13 +137,7 @@ class Executable:
         return other
 
     def __call__(self, *arrays: Array) -> list[Array]:
-        if len(arrays) != len(self.arguments):
-            raise NetcError(f"the module takes {len(self.arguments)} arguments, not {len(arrays)}")
-        given = [np.asarray(array) for array in arrays]
-        for slot, array in zip(self.arguments, given, strict=True):
-            if (array.shape, array.dtype) != (slot.shape, slot.dtype):
-                raise NetcError(f"{slot.name} must be {slot}, not {array.dtype}{list(array.shape)}")
-        return fetch(self.launch(given))
+        return fetch(self.launch(fitted(self.arguments, arrays)))
 
     def launch(self, values: Sequence[Array | Buffer]) -> list[Buffer]:
         """Start a run, and don't wait for it."""
@@ -171,35 +150,6 @@ class Executable:
         if spare:
             self._spare.put(results[: len(spare)])
         return results[len(spare) :]
-
-
-def _signature(text: str) -> tuple[tuple[Slot, ...], tuple[Slot, ...]]:
-    with mlir.make_ir_context():
-        try:
-            module = ir.Module.parse(text)
-        except ir.MLIRError as error:
-            raise NetcError(f"this is not a valid StableHLO module: {error}") from None
-        symbols = ir.SymbolTable(module.operation)
-        if "main" not in symbols:
-            raise NetcError("the module has no function called @main")
-        main = symbols["main"]
-        return (
-            _slots("argument", main.type.inputs, main.attributes, "arg_attrs"),
-            _slots("result", main.type.results, main.attributes, "res_attrs"),
-        )
-
-
-def _slots(what: str, types: Sequence[Any], attributes: Any, key: str) -> tuple[Slot, ...]:
-    slots: list[Slot] = []
-    for number, tensor in enumerate(types):
-        named = key in attributes and "netc.name" in attributes[key][number]
-        name = attributes[key][number]["netc.name"].value if named else f"{what} {number}"
-        static = isinstance(tensor, ir.RankedTensorType) and tensor.has_static_shape
-        element: Any = str(tensor.element_type) if static else None
-        if element not in NUMPY:
-            raise NetcError(f"{name} is {tensor}, not {'/'.join(NUMPY)} of a fixed shape")
-        slots.append(Slot(name, tuple(tensor.shape), np.dtype(NUMPY[element])))
-    return tuple(slots)
 
 
 # A module as a jax primitive, so that `jax.jit` compiles, caches and dispatches it.
