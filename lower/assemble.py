@@ -35,7 +35,7 @@ def staged(graph: Graph, stages: Stages, batch: int, tile: int, dtype: DType) ->
             values = dict(zip(graph.arguments, arguments, strict=True))
             for node in graph.nodes:
                 if isinstance(node.op, p.BatchSize):
-                    values[node] = hlo.constant([batch], (), dtype)
+                    values[node] = hlo.count(batch, element(node.type.kind, dtype))
             for stage, call in calls:
                 outputs = call([values[x] for x in stage.inputs])
                 values.update(zip(stage.outputs, outputs, strict=True))
@@ -84,12 +84,15 @@ def _body(stage: Stage, batch: int, dtype: DType) -> Call:
 
 
 def _tiled(stage: Stage, batch: int, tile: int, dtype: DType) -> Call:
-    """Define a stage's functions, and return the way to run them over the whole batch."""
+    """Define a stage's functions, and return the way to run them over the whole batch.
+
+    A batch of any size runs whole, or in tiles of one.
+    """
 
     def define(name: str, count: int) -> Call:
         return hlo.function(name, *_ports(stage, count, dtype), _body(stage, count, dtype))
 
-    if batch <= tile:
+    if batch == tile or 0 < batch < tile:
         return define(stage.name, batch)
     left_over = batch % tile
     calls = {tile: define(stage.name, tile)}

@@ -1,26 +1,35 @@
 """Each primitive as StableHLO. A per-example value gains the batch as its first axis."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from math import inf
 
 from ..graph import primitives as p
-from ..graph.node import Node
+from ..graph.node import Node, Primitive
 from ..graph.options import DType
-from ..graph.types import Axes, Bool, Index, Kind, Real, Shape
+from ..graph.types import REAL, Axes, Bool, Index, Kind, Real, Shape
 from . import hlo
 from .emit_conv import convolution
 from .hlo import Value
-from .primitives import ChannelsLast, Fence, FusedSum, OuterSum, Stored
+from .primitives import ChannelsLast, Embedded, Fence, FusedSum, Narrow, OuterSum, Stored
 
 
 def element(kind: Kind, dtype: DType) -> hlo.Element:
     match kind:
         case Real():
-            return dtype
+            return "f64" if dtype == "f64" else "f32"
         case Index():
             return "i32"
         case Bool():
             return "i1"
+
+
+ARITHMETIC: dict[DType, hlo.Arithmetic] = {
+    "f32": hlo.Arithmetic("f32", "f32", "HIGHEST"),
+    "f64": hlo.Arithmetic("f64", "f64", "HIGHEST"),
+    "tf32": hlo.Arithmetic("f32", "f32", "HIGH"),
+    "bf16": hlo.Arithmetic("bf16", "f32", "DEFAULT"),
+}
 
 
 class Emitter:
@@ -30,6 +39,7 @@ class Emitter:
         self._values = dict(given)
         self._batch = batch
         self._dtype: DType = dtype
+        self._real: hlo.Element = element(REAL, dtype)
 
     def emit(self, nodes: Iterable[Node]) -> None:
         """Each node must come after its operands."""
@@ -60,17 +70,20 @@ class Emitter:
     def _compute(self, node: Node) -> Value:
         shape = node.type.batched(self._batch)
         lead = int(node.type.per_example)
+        arithmetic = ARITHMETIC[self._dtype]
         match node.op:
             case p.Constant(values, _, kind):
                 return hlo.constant(values, shape, element(kind, self._dtype))
             case p.Iota():
                 return hlo.iota(shape, 0)
             case p.BatchSize():  # a tile is given the whole batch's instead
-                return hlo.constant([self._batch], (), self._dtype)
-            case p.Dot():
-                return self._dot(node.op, *node.operands)
-            case p.Conv() | p.ConvInputAdjoint() | p.ConvKernelAdjoint() | ChannelsLast():
-                return self._convolution(node)
+                return hlo.count(self._batch, self._real)
+            case Embedded(array):
+                return hlo.constant(array, shape, self._real)
+            case p.Dot() | p.Conv() | p.ConvInputAdjoint() | p.ConvKernelAdjoint() | ChannelsLast():
+                return self._product(node, node.op, arithmetic)
+            case Narrow(op):
+                return self._product(node, op, replace(arithmetic, result=arithmetic.operands))
             case p.Take() if not node.operands[0].type.per_example:
                 return hlo.gather(*map(self.value, node.operands), paired=0)
             case _:
@@ -88,13 +101,13 @@ class Emitter:
             case p.Select():
                 return hlo.elementwise("select", *operands)
             case p.Convert():
-                return hlo.convert(x, self._dtype)
+                return hlo.convert(x, self._real)
             case p.StopGradient() | p.Replicate():
                 return x
             case Fence():
                 return hlo.round_to_own_precision(x)
             case Stored():  # XLA never repeats a division, and can't see that this one is by 1
-                ones = hlo.constant([1], shape, self._dtype)
+                ones = hlo.constant([1], shape, self._real)
                 return hlo.elementwise("divide", x, hlo.elementwise("select", _is_nan(x), x, ones))
 
             case p.Reshape():
@@ -117,7 +130,7 @@ class Emitter:
             case p.Take():
                 return hlo.gather(x, operands[1], paired=1)
             case p.TakeAdjoint():
-                zeros = hlo.constant([0], shape, self._dtype)
+                zeros = hlo.constant([0], shape, self._real)
                 return hlo.scatter_add(zeros, operands[1], x, paired=lead)
 
             case p.Reduce(reduction, axes):
@@ -127,7 +140,7 @@ class Emitter:
                 return hlo.reduce([x], [0], (axis + lead,), _add_in_place)[0]
             case OuterSum():
                 a, b = (hlo.as_matrix(each) for each in operands)
-                return hlo.dot(a, b, ((0,), (0,)), ((), ()))
+                return hlo.dot(a, b, ((0,), (0,)), ((), ()), arithmetic)
             case p.BatchSum():
                 return hlo.reduce([x], [0], (0,), hlo.add_terms)[0]
             case p.ArgMax(axis):
@@ -139,7 +152,12 @@ class Emitter:
             case _:
                 raise NotImplementedError(f"{node.op} has no emission, and no rewrite removed it")
 
-    def _dot(self, dot: p.Dot, a: Node, b: Node) -> Value:
+    def _product(self, node: Node, op: Primitive, arithmetic: hlo.Arithmetic) -> Value:
+        if isinstance(op, p.Dot):
+            return self._dot(op, node.operands[0], node.operands[1], arithmetic)
+        return self._convolution(node, op, arithmetic)
+
+    def _dot(self, dot: p.Dot, a: Node, b: Node, arithmetic: hlo.Arithmetic) -> Value:
         leads = int(a.type.per_example), int(b.type.per_example)
 
         def moved(axes: tuple[Axes, Axes], with_batch: bool) -> tuple[Axes, Axes]:
@@ -148,7 +166,7 @@ class Emitter:
 
         contracted = moved(dot.contracted, dot.over_batch)
         paired = moved(dot.paired, all(leads) and not dot.over_batch)
-        product = hlo.dot(self.value(a), self.value(b), contracted, paired)
+        product = hlo.dot(self.value(a), self.value(b), contracted, paired, arithmetic)
         if leads[0] == leads[1]:
             return product
         # The batch is the first free axis of the one operand that has it.
@@ -156,7 +174,7 @@ class Emitter:
         rank = len(hlo.shape_of(product))
         return hlo.transpose(product, (batch, *range(batch), *range(batch + 1, rank)))
 
-    def _convolution(self, node: Node) -> Value:
+    def _convolution(self, node: Node, op: Primitive, arithmetic: hlo.Arithmetic) -> Value:
         """An image that all examples share is a batch of one."""
         image, other = node.operands
 
@@ -167,7 +185,8 @@ class Emitter:
 
         first = as_batch(image)
         second = as_batch(other) if node.op.sums_batch else self.value(other)
-        return hlo.reshape(convolution(node.op, first, second), node.type.batched(self._batch))
+        y = convolution(op, first, second, arithmetic)
+        return hlo.reshape(y, node.type.batched(self._batch))
 
 
 def _shifted(axes: Axes, by: int) -> Axes:

@@ -11,11 +11,11 @@ from ..graph.node import Primitive
 from ..graph.types import Axes, Shape, inverse, sizes
 from ..graph.window import Window
 from . import hlo
-from .hlo import Value
+from .hlo import Arithmetic, Value
 from .primitives import ChannelsLast, Convolution, ExchangedKernelAdjoint, conv_of
 
 
-def convolution(primitive: Primitive, a: Value, b: Value) -> Value:
+def convolution(primitive: Primitive, a: Value, b: Value, arithmetic: Arithmetic) -> Value:
     """Images come with a batch axis."""
     op = primitive.op if isinstance(primitive, ChannelsLast) else primitive
     assert isinstance(op, Convolution)
@@ -27,16 +27,24 @@ def convolution(primitive: Primitive, a: Value, b: Value) -> Value:
         image, kernel = (0, rank + 1, *range(1, rank + 1)), (rank + 1, rank, *range(rank))
     match op:
         case p.Conv(window, groups):
-            return hlo.convolution(a, b, (image, kernel, image), window, feature_groups=groups)
+            return hlo.convolution(
+                a, b, (image, kernel, image), window, arithmetic, feature_groups=groups
+            )
         case p.ConvInputAdjoint(_, space):
-            return _input_adjoint(conv, space, a, b, image, kernel)
+            return _input_adjoint(conv, space, a, b, image, kernel, arithmetic)
         case p.ConvKernelAdjoint():
             exchange = isinstance(primitive, ExchangedKernelAdjoint)
-            return _kernel_adjoint(conv, a, b, image, kernel, exchange)
+            return _kernel_adjoint(conv, a, b, image, kernel, arithmetic, exchange)
 
 
 def _input_adjoint(
-    conv: p.Conv, space: Shape, y: Value, weights: Value, image: Axes, kernel: Axes
+    conv: p.Conv,
+    space: Shape,
+    y: Value,
+    weights: Value,
+    image: Axes,
+    kernel: Axes,
+    arithmetic: Arithmetic,
 ) -> Value:
     """Spread y out by the stride, and correlate it with the reversed kernel, in for out."""
     window, groups = conv.window, conv.groups
@@ -61,6 +69,7 @@ def _input_adjoint(
         hlo.reverse(weights, kernel[2:]),
         (image, _exchanged(kernel), image),
         replace(window, stride=(1,) * window.rank, padding=tuple(padding)),
+        arithmetic,
         spread=window.stride,
         feature_groups=groups,
     )
@@ -68,7 +77,13 @@ def _input_adjoint(
 
 
 def _kernel_adjoint(
-    conv: p.Conv, x: Value, y: Value, image: Axes, kernel: Axes, exchange: bool
+    conv: p.Conv,
+    x: Value,
+    y: Value,
+    image: Axes,
+    kernel: Axes,
+    arithmetic: Arithmetic,
+    exchange: bool,
 ) -> Value:
     """Correlate x with y, the batch in place of the channels and the stride for the dilation."""
     window = conv.window
@@ -82,10 +97,12 @@ def _kernel_adjoint(
     layouts = _exchanged(image), _exchanged(image), _exchanged(kernel)
     if exchange:
         x, y = _moved(x, layouts[0], image), _moved(y, layouts[1], kernel)
-        weights = hlo.convolution(x, y, (image, kernel, image), sliding, batch_groups=conv.groups)
+        weights = hlo.convolution(
+            x, y, (image, kernel, image), sliding, arithmetic, batch_groups=conv.groups
+        )
         weights = _moved(weights, image, layouts[2])
     else:
-        weights = hlo.convolution(x, y, layouts, sliding, batch_groups=conv.groups)
+        weights = hlo.convolution(x, y, layouts, sliding, arithmetic, batch_groups=conv.groups)
     return _cropped(weights, kernel[2:], (0,) * window.rank, window.size)
 
 

@@ -3,7 +3,10 @@
 # Each type rule names its own operands, where the base class takes any number.
 # pyright: reportIncompatibleMethodOverride=false
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ..graph import primitives as p
 from ..graph.node import Primitive
@@ -46,6 +49,30 @@ class ChannelsLast(Primitive):
 @dataclass(frozen=True)
 class ExchangedKernelAdjoint(ChannelsLast):
     """A kernel adjoint as a channels-last conv, on copies with batch and channels exchanged."""
+
+
+@dataclass(frozen=True)
+class Narrow(Primitive):
+    """A product whose result has the type of its operands, where they are narrower than float32."""
+
+    op: Primitive
+
+    @property
+    def sums_batch(self) -> bool:
+        return self.op.sums_batch
+
+    def infer(self, a: Type, b: Type) -> Type:
+        return self.op.infer(a, b)
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded(Primitive):
+    """A weight that the module holds as a constant."""
+
+    array: NDArray[Any] = field(repr=False)
+
+    def infer(self) -> Type:
+        return Type(self.array.shape)
 
 
 @dataclass(frozen=True)

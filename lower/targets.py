@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..graph.graph import Graph
 from ..graph.options import Target
-from . import convolutions, fusion, pooling
+from . import convolutions, fusion, gpu, pooling
 from .folding import fold_affine
 from .layout import channels_last, sink_transposes
 from .simplify import round_before_maximum, simplify
@@ -27,6 +27,7 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         sink_transposes,
         pooling.expand_gradients,
         simplify,
+        gpu.narrow_results,
     ),
     "cpu": (
         simplify,

@@ -7,9 +7,11 @@ jump; the decisions that are too close to call are listed instead.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
+from ..graph.cost import is_product
 from ..graph.graph import Graph
 from ..graph.node import Node
 from ..graph.primitives import Constant
@@ -22,6 +24,9 @@ from .rounding import ONE_ROUNDING, Noise, Precision, spread
 _COPIES = 3
 _FINEST = 2.0**-40
 """Float64 can't carry noise much finer than this, so finer noise is run larger and scaled back."""
+_CROWD = 8
+"""Under TF32 and bf16, so many open decisions in one node are noise like any other: there, each
+copy decides for itself."""
 
 Watcher = Callable[[Node, Sequence[Array]], None]
 """Sees each node with the denotation of its operands."""
@@ -48,6 +53,8 @@ def reference(
     batch = batch_of(graph, arguments)
     unit = max(precision.unit, _FINEST)
     undecided: list[OpenDecision] = []
+    all_real = all(result.node.type.kind == REAL for result in graph.results)
+    crowd = _CROWD if precision.products and all_real else None
 
     def step(node: Node, operands: list[list[Array]]) -> list[Array]:
         exact, *noisy = lanes = [[x[lane] for x in operands] for lane in range(1 + _COPIES)]
@@ -55,15 +62,24 @@ def reference(
         if watch:
             watch(node, exact)
         if is_decision(node):
-            undecided.extend(open_decisions(node, value, lanes, unit / precision.unit))
-        if node.type.kind != REAL:
+            found = list(islice(open_decisions(node, value, lanes, unit / precision.unit), crowd))
+            if len(found) == crowd:
+                return [value, *(value_of(node, x, arguments, batch) for x in noisy)]
+            undecided.extend(found)
+            return [value] * len(lanes)
+        if node.type.kind != REAL and all(x[1] is x[0] for x in operands):
             return [value] * len(lanes)
         if isinstance(node.op, Constant):
             constants = [replace(node.op, values=_rounded(node.op, unit, rng))() for _ in noisy]
             return [value, *(value_of(constant, [], arguments, batch) for constant in constants)]
+        coarse = ONE_ROUNDING * precision.products * is_product(node)
+        if coarse:
+            noises = [_relative(x, coarse) for x in exact]
+            noisy = [[x + n.draw(rng) for x, n in zip(xs, noises, strict=True)] for xs in noisy]
         copies = [value_of(node, x, arguments, batch) if x else value for x in noisy]
         if (size := spread(node, exact, value, batch)) is not None:
-            noise = Noise(value, np.nan_to_num(unit * size, copy=False, posinf=0))
+            size = np.hypot(unit * size, coarse * value) if coarse else unit * size
+            noise = Noise(value, np.nan_to_num(size, copy=False, posinf=0))
             copies = _in_range([x + noise.draw(rng) for x in copies], value, precision)
         return [value, *copies]
 
@@ -87,6 +103,10 @@ def _envelope(value: Array, copies: list[Array], unit: float, precision: Precisi
         units = np.hypot.reduce(moved) / np.sqrt(len(copies))
     floor = ONE_ROUNDING * largest(np.where(finite, value, 0))
     return precision.unit * np.maximum(units, floor) + precision.tiny
+
+
+def _relative(value: Array, size: float) -> Noise:
+    return Noise(value, np.nan_to_num(size * np.abs(value), copy=False, posinf=0))
 
 
 def _rounded(constant: Constant, unit: float, rng: np.random.Generator) -> tuple[float, ...]:

@@ -5,7 +5,7 @@ the denotation, never from a device.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
@@ -28,12 +28,19 @@ class Precision:
     tiny: float
     """The smallest normal number. Devices flush anything less to zero."""
     huge: float
+    products: float = 0.0
+    """The unit to which a conv or a dot rounds its operands and its result, if it is coarser."""
 
 
 FLOAT32 = Precision(2.0**-24, 2.0**-126, 2.0**128)
 # The denotation rounds as much as a float64 device does, and their errors add in quadrature.
 FLOAT64 = Precision(sqrt(2) * 2.0**-53, 2.0**-1022, np.inf)
-PRECISIONS = {"f32": FLOAT32, "f64": FLOAT64}
+PRECISIONS = {
+    "f32": FLOAT32,
+    "f64": FLOAT64,
+    "tf32": replace(FLOAT32, products=2.0**-11),
+    "bf16": replace(FLOAT32, products=2.0**-8),
+}
 
 ONE_ROUNDING = 0.5
 """The root mean square error of a correctly rounded result, in units."""
