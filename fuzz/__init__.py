@@ -1,0 +1,1 @@
+"""Random nets through every target and mode, with failures shrunk. docs/fuzzing.md has more."""

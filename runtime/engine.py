@@ -6,7 +6,7 @@
 # pyright: reportAttributeAccessIssue=false, reportUnknownLambdaType=false
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cache
 from queue import Empty, SimpleQueue
@@ -153,6 +153,12 @@ class Executable:
 
 
 # A module as a jax primitive, so that `jax.jit` compiles, caches and dispatches it.
+
+
+def traced(text: str) -> Callable[..., list[Any]]:
+    """The module's `@main`, to call inside a function that jax is tracing."""
+    _, results = read_signature(text)
+    return lambda *arrays: _call.bind(*arrays, text=text, results=results)
 
 
 def _result_types(*_: Any, text: str, results: Sequence[Slot]) -> list[Any]:
