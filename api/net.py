@@ -43,7 +43,7 @@ def loads(text: str, /, **consts: object) -> Net:
 
 class Net:
     def __init__(self, source: dsl.Source, frozen: Collection[str] = ()) -> None:
-        self._source, self._frozen = source, tuple(frozen)
+        self.source, self._frozen = source, tuple(frozen)
         self._programs: dict[bool, Program] = {}
         self.name = self.program().name
         self.consts = self.program().consts
@@ -57,20 +57,24 @@ class Net:
             if not any(is_under(x.name, path) for x in self.weights):
                 tops = dict.fromkeys(x.name.partition(".")[0] for x in self.weights)
                 raise NetcError(f"{self.name} has no weights under {path}, only {', '.join(tops)}")
-        return Net(self._source, self._frozen + paths)
+        return Net(self.source, self._frozen + paths)
 
     def thawed(self) -> Net:
         """The same net, with nothing frozen."""
-        return Net(self._source) if self._frozen else self
+        return Net(self.source) if self._frozen else self
 
     def program(self, training: bool = False) -> Program:
         if training not in self._programs:
-            self._programs[training] = self._source.elaborate(training, self._frozen)
+            self._programs[training] = self.source.elaborate(training, self._frozen)
         return self._programs[training]
 
-    def graph(self, mode: Mode = "infer", optimizer: Optimizer | Method = "sgd") -> Graph:
+    def graph(
+        self, mode: Mode = "infer", optimizer: Optimizer | Method = "sgd", checksums: bool = False
+    ) -> Graph:
         choose(mode=(mode, Mode))
-        return modes.graph_of(self.program(mode != "infer"), mode, as_optimizer(optimizer))
+        return modes.graph_of(
+            self.program(mode != "infer"), mode, as_optimizer(optimizer), *[True] * checksums
+        )
 
     def check(self) -> Summary:
         """Layers, shapes, parameters and multiply-adds, and whether examples are independent."""
@@ -98,6 +102,7 @@ class Net:
         return self.compile(weights, engine="reference")(*inputs, **named)
 
     lower = lowering.lower
+    emit = lowering.emit
 
     # Running
 

@@ -11,7 +11,7 @@ from .node import Node, topological
 from .origin import Span, at
 from .primitives import Argument, Role
 
-ResultRole = Literal["output", "gradient", "param", "state", "optimizer", "loss"]
+ResultRole = Literal["output", "gradient", "param", "state", "optimizer", "loss", "checksum"]
 
 
 @dataclass(frozen=True)

@@ -6,3 +6,4 @@ Target = Literal["portable", "cpu", "gpu"]
 DType = Literal["f32", "f64", "tf32", "bf16"]
 """`tf32` and `bf16` are float32, but for the operands of convs and dots."""
 Engine = Literal["xla", "iree", "reference"]
+Batch = int | Literal["any"]

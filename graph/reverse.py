@@ -1,7 +1,7 @@
 """Reverse mode: from a graph's values to their cotangents, as more graph."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from . import build as b
 from . import primitives as p
@@ -11,7 +11,18 @@ from .origin import at
 from .types import REAL
 
 
+@dataclass(frozen=True)
+class Backward:
+    cotangents: dict[Node, Node]
+    parts: dict[tuple[Node, int], Node]
+    """What a node gives to its operand at that position, before other uses add theirs."""
+
+
 def cotangents(seeds: Mapping[Node, Node], sources: Collection[Node]) -> dict[Node, Node]:
+    return backward(seeds, sources).cotangents
+
+
+def backward(seeds: Mapping[Node, Node], sources: Collection[Node]) -> Backward:
     """The derivative of Σ⟨seed, node⟩, in each source and in each node between.
 
     A cotangent has its node's type. Nothing is built for a node that no source affects.
@@ -19,15 +30,16 @@ def cotangents(seeds: Mapping[Node, Node], sources: Collection[Node]) -> dict[No
     nodes = topological(seeds)
     active = _affected_by(sources, nodes)
     found = {node: _fitted(seed, node) for node, seed in seeds.items() if node in active}
+    parts: dict[tuple[Node, int], Node] = {}
     for y in reversed(nodes):
         if y not in found or isinstance(y.op, p.StopGradient):
             continue
         with at(replace(y.origin, backward=True)):
             for side, x in enumerate(y.operands):
                 if x in active:
-                    part = _fitted(pull_back(y, side, found[y]), x)
+                    part = parts[y, side] = _fitted(pull_back(y, side, found[y]), x)
                     found[x] = found[x] + part if x in found else part
-    return found | {x: b.zeros_like(x) for x in sources if x not in found}
+    return Backward(found | {x: b.zeros_like(x) for x in sources if x not in found}, parts)
 
 
 def _affected_by(sources: Collection[Node], nodes: tuple[Node, ...]) -> set[Node]:

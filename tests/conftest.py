@@ -1,9 +1,14 @@
 import os
+import tempfile
 
 import pytest
 
 # Tests share a GPU with the commands that they start.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# They compile into a cache of their own, which the workers of one run share.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="netc-tests-")
+    os.environ["NETC_CACHE"] = _cache.name
 
 
 def pytest_addoption(parser):
