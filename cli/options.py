@@ -1,14 +1,21 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ..api.net import Net, load
-from ..dsl import parse_const
+from ..api.net import Net
+from ..api.photos import read_photos
+from ..api.weights import configured
+from ..dsl import load, parse_const
 from ..graph import modes, optimizers, options
 from ..graph.errors import NetcError
+
+if TYPE_CHECKING:
+    from ..runtime.photos import Preprocessing
+    from ..semantics import Array
 
 _TRAINING = "Training"
 
@@ -18,12 +25,17 @@ Consts = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Report in JSON.")]
 Seed = Annotated[int, Option(help="The seed of every random draw.")]
-Weights = Annotated[Path | None, Option(metavar="FILE", help="A safetensors file.")]
+WEIGHTS = Option(metavar="FILE", help="A safetensors file, hf:ORG/NAME, or a checkpoint's .toml.")
+Weights = Annotated[str | None, WEIGHTS]
 Input = Annotated[
-    Path | None, Option(metavar="FILE", help="A .npy file, or a .npz file of inputs by name.")
+    Path | None, Option(metavar="FILE", help="A photo, a .npy file, or a .npz file by name.")
 ]
 Mode = Annotated[modes.Mode, Option(help="Inference, gradients, or a whole training step.")]
 DType = Annotated[options.DType, Option(help="The type of reals.")]
+Engine = Annotated[options.Engine, Option(help="What runs it. `reference` is the denotation.")]
+Device = Annotated[
+    str | None, Option(metavar="NAME", help="cpu, gpu, or a PJRT plugin's name or path.")
+]
 
 Method = Annotated[optimizers.Method, Option(help="The update rule.", rich_help_panel=_TRAINING)]
 Rate = Annotated[
@@ -44,15 +56,46 @@ Freeze = Annotated[
 ]
 
 
-def loaded(source: str, settings: list[str] | None, frozen: list[str] | None = None) -> Net:
+def loaded(
+    source: str,
+    settings: list[str] | None,
+    frozen: list[str] | None = None,
+    weights: str | Path | None = None,
+) -> Net:
+    """The net with the consts of `--set`, and for the rest those that `--weights` declares."""
     consts: dict[str, object] = {}
     for setting in settings or []:
         name, equals, value = setting.partition("=")
         if not equals:
             raise NetcError(f"--set takes NAME=VALUE, not {setting}")
         consts[name.strip()] = parse_const(value)
-    net = load(source, **consts)
+    read = load(source, consts)
+    net = Net(configured(read, weights) if weights else read)
     return net.freeze(*frozen) if frozen else net
+
+
+def examples(
+    net: Net, paths: Sequence[Path], preprocessing: "Preprocessing | None"
+) -> "Array | dict[str, Array]":
+    """What `--input` names: photos, or one file of arrays that are already prepared."""
+    from ..runtime.arrays import read_arrays
+    from ..runtime.photos import is_photo
+
+    if all(map(is_photo, paths)):
+        return read_photos(net, paths, preprocessing)
+    if len(paths) > 1:
+        raise NetcError("--input takes several photos, but only one .npy or .npz file")
+    return read_arrays(paths[0])
+
+
+def protect(output: Path | None, *inputs: str | Path, weights: str | None = None) -> None:
+    """Refuse to write over a file that the command reads."""
+    if output and weights:
+        from ..convert.checkpoint import find_checkpoint
+
+        inputs += (weights, find_checkpoint(weights).weights)
+    if output and any(output.resolve() == Path(x).resolve() for x in inputs):
+        raise NetcError(f"writing the output to {output} would destroy one of the inputs")
 
 
 def optimizer_for(mode: modes.Mode, optimizer: optimizers.Optimizer) -> optimizers.Optimizer:

@@ -1,14 +1,18 @@
 """Weights: drawing a first set, and keeping them in safetensors files.
 
 A file that netc writes has these metadata: `netc.format`, the version of this layout; `netc.net`,
-the net's name; and `netc.consts`, the consts that the weights were made for, as a JSON object.
+the net's name; and `netc.consts`, the consts that the weights were made for, as a JSON object. It
+may have `netc.preprocessing` and `netc.classes`, both JSON too. Tensors named `optimizer.*` belong
+to a training run, and are no weights.
 """
 
 import json
 import os
+import shlex
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
 import ml_dtypes  # noqa: F401  # pyright: ignore[reportUnusedImport]  # gives numpy bfloat16
@@ -21,8 +25,10 @@ from ..graph.primitives import Argument
 from ..graph.weights import Fill, Normal, Uniform
 from ..semantics.arrays import Array
 from .files import write_atomically
+from .photos import Preprocessing
 
 FORMAT = 1
+_PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 
 
 def generator(seed: int, name: str) -> np.random.Generator:
@@ -56,9 +62,23 @@ class WeightFile:
     metadata: Mapping[str, str]
 
     @property
+    def net(self) -> str | None:
+        return self.metadata.get("netc.net")
+
+    @property
     def consts(self) -> dict[str, object]:
         """Empty for a file that another program wrote."""
-        return json.loads(self.metadata.get("netc.consts", "{}"))
+        return dict(json.loads(self.metadata.get("netc.consts", "{}")))
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        text = self.metadata.get("netc.preprocessing")
+        return None if text is None else Preprocessing.from_json(text)
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        text = self.metadata.get("netc.classes")
+        return None if text is None else tuple(map(str, json.loads(text)))
 
 
 def write_weights(
@@ -66,11 +86,19 @@ def write_weights(
     tensors: Mapping[str, Array],
     net: str,
     consts: Mapping[str, object],
+    *,
+    preprocessing: Preprocessing | None = None,
+    classes: Sequence[str] | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> None:
-    metadata = {"netc.format": str(FORMAT), "netc.net": net, "netc.consts": json.dumps(consts)}
+    ours = {"netc.format": str(FORMAT), "netc.net": net, "netc.consts": json.dumps(consts)}
+    if preprocessing:
+        ours["netc.preprocessing"] = preprocessing.to_json()
+    if classes:
+        ours["netc.classes"] = json.dumps(list(classes))
     # safetensors stores an array's memory as it lies, whatever its strides
     contiguous = {name: np.asarray(x, order="C") for name, x in tensors.items()}
-    write_atomically(path, safetensors.numpy.save(contiguous, metadata))
+    write_atomically(path, safetensors.numpy.save(contiguous, {**(metadata or {}), **ours}))
 
 
 def read_weights(path: str | os.PathLike[str]) -> WeightFile:
@@ -79,23 +107,39 @@ def read_weights(path: str | os.PathLike[str]) -> WeightFile:
             names = file.keys()
             stored = WeightFile({x: file.get_tensor(x) for x in names}, file.metadata() or {})
         version = int(stored.metadata.get("netc.format", FORMAT))
-        dict(stored.consts)
+        if version <= FORMAT:
+            _ = stored.consts, stored.preprocessing, stored.classes
     except OSError as error:
         raise NetcError(f"can't read {path}: {error.strerror or error}") from error
-    except (SafetensorError, ValueError, TypeError, AttributeError) as error:
-        raise NetcError(f"{path} is not a whole safetensors file: {error}") from error
+    except (SafetensorError, ValueError, TypeError, AttributeError, NetcError) as error:
+        pickle = "; netc loads no pickle, so convert it first" * (Path(path).suffix in _PICKLES)
+        raise NetcError(f"{path} is not a whole safetensors file: {error}{pickle}") from error
     if version > FORMAT:
         raise NetcError(f"{path} has format {version}, and this netc reads up to {FORMAT}: upgrade")
     return stored
 
 
 def check_consts(
-    path: str | os.PathLike[str], file: WeightFile, consts: Mapping[str, object]
+    path: str | os.PathLike[str], made_for: Mapping[str, object], consts: Mapping[str, object]
 ) -> None:
     """Refuse weights that were made for another value of one of the net's consts."""
-    ours, theirs = json.loads(json.dumps(consts)), file.consts
+    ours, theirs = json.loads(json.dumps([consts, made_for]))
     differing = [name for name in ours if name in theirs and ours[name] != theirs[name]]
     if differing:
         made = ", ".join(f"{name} = {json.dumps(theirs[name])}" for name in differing)
         have = ", ".join(f"{name} = {json.dumps(ours[name])}" for name in differing)
-        raise NetcError(f"{path} was made for {made}, but the net has {have}: change it with --set")
+        options = shlex.join(x for n in differing for x in ("--set", f"{n}={_literal(theirs[n])}"))
+        raise NetcError(f"{path} was made for {made}, but the net has {have}: use {options}")
+
+
+def _literal(value: object) -> str:
+    """As `--set` reads it."""
+    match value:
+        case None:
+            return "none"
+        case list():
+            return f"[{','.join(map(_literal, cast(list[object], value)))}]"
+        case str() if value.isidentifier() and value not in ("true", "false", "none"):
+            return value
+        case _:
+            return json.dumps(value, ensure_ascii=False)
