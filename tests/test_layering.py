@@ -17,12 +17,17 @@ MAY_IMPORT = {
 
 
 def imports(package):
-    for file in (ROOT / package).glob("*.py"):
+    """The other packages of netc, and the libraries, that a package names."""
+    for file in (ROOT / package).rglob("*.py"):
+        depth = len(file.relative_to(ROOT).parts)
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module and node.level != 1:
-                yield node.module.partition(".")[0]
-            elif isinstance(node, ast.Import | ast.ImportFrom) and getattr(node, "level", 0) != 1:
-                yield from (alias.name.partition(".")[0] for alias in node.names)
+            match node:
+                case ast.ImportFrom(module=str(module), level=level) if level in (0, depth):
+                    yield module.partition(".")[0]
+                case ast.ImportFrom(level=level) if level != depth:
+                    pass
+                case ast.Import(names=names) | ast.ImportFrom(names=names):
+                    yield from (alias.name.partition(".")[0] for alias in names)
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)

@@ -49,13 +49,12 @@ def test_other_nets_need_no_code_of_their_own(name, mode):
 
 
 @pytest.mark.parametrize(
-    ("source", "batch", "every"),
-    [("cifar8", 128, 1), pytest.param("mobilenetv2", 4, 1, marks=exhaustive)],
+    ("source", "batch"), [("cifar8", 128), pytest.param("mobilenetv2", 4, marks=exhaustive)]
 )
-def test_a_thousandth_in_any_one_gradient_fails_and_is_named(source, batch, every):
+def test_a_thousandth_in_any_one_gradient_fails_and_is_named(source, batch):
     net = netc.load(source)
     names = [x.name for x in net.weights if x.role == "param"]
-    names = [name for name in names if not name.endswith("project.bn.shift")][::every]
+    names = [name for name in names if not name.endswith("project.bn.shift")]
 
     def subjects(graph):
         return faults.scaled_gradients(graph, lower(graph, batch=batch).text, None, names)
@@ -133,6 +132,11 @@ def test_a_wrong_constant_in_the_update_is_found(monkeypatch, optimizer, constan
     faults.break_lowering(monkeypatch, lambda graph: rewrite(graph, altered))
     report = netc.loads(NORMED).verify(mode="train", optimizer=optimizer, target="portable")
     assert report.verdict == "unfaithful"
+
+
+def test_a_scalar_param_has_its_derivative_checked():
+    net = netc.loads("net n(x: [3]) -> [3] { param gain: [] = 1; x * gain }")
+    assert net.verify(mode="grad", target="portable").ok
 
 
 def test_a_rate_too_small_to_show_the_step_is_inconclusive():

@@ -80,6 +80,6 @@ def check_derivatives(
 
 
 def _slope(forward: Graph, arguments: Arguments, directions: dict[str, Array]) -> float:
-    stepped = {name: arguments[name] + 1j * _STEP * v for name, v in directions.items()}
+    stepped = {x: arguments[x].astype(complex) + 1j * _STEP * v for x, v in directions.items()}
     *_, loss = denote(forward, {**arguments, **stepped})
     return float(np.imag(loss)) / _STEP
