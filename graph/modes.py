@@ -6,12 +6,14 @@
     train   inputs, params, state, optimizer state, targets   params, state, optimizer state, loss
 
 The rate, unless it is a constant, and then the random draws follow as further arguments.
+Checksums, where asked for, follow as further results.
 """
 
 from collections.abc import Mapping
 from typing import Literal
 
 from . import build as b
+from .checksums import uses, with_checksums
 from .errors import NetcError
 from .graph import Graph, Result, ResultRole, declaration
 from .node import Node, topological
@@ -19,21 +21,39 @@ from .optimizers import Optimizer, update
 from .origin import at
 from .primitives import Argument
 from .program import Program
-from .reverse import cotangents
+from .reverse import Backward, backward
 from .types import Type
 from .weights import Range
 
 Mode = Literal["infer", "grad", "train"]
 
 
-def graph_of(program: Program, mode: Mode, optimizer: Optimizer) -> Graph:
-    match mode:
-        case "infer":
-            return inference(program)
-        case "grad":
-            return gradient(program)
-        case "train":
-            return training_step(program, optimizer)
+def graph_of(program: Program, mode: Mode, optimizer: Optimizer, checksums: bool = False) -> Graph:
+    graph, derivation = derived(program, mode, optimizer)
+    return with_checksums(graph, uses(graph, derivation)) if checksums else graph
+
+
+def derived(program: Program, mode: Mode, optimizer: Optimizer) -> tuple[Graph, Backward]:
+    """A mode's graph, and the backward pass that is part of it."""
+    if mode == "infer":
+        return inference(program), Backward({}, {})
+    *state, loss = _forward_results(program)
+    if not program.trainable:
+        raise NetcError(f"{program.name} has no params to train")
+    with at(loss.node.origin):
+        derivation = backward({loss.node: b.constant(1)}, program.trainable)
+    gradients = {param: derivation.cotangents[param] for param in program.trainable}
+    if mode == "grad":
+        results = [*_named("gradient", gradients), *state, loss]
+        return _graph(program, program.targets + program.randoms, results), derivation
+
+    rate = optimizer.lr or Argument("optimizer.rate", "rate", Type(()), range=Range(low=0))()
+    moved, slots = update(optimizer, gradients, rate)
+    params = {param: moved.get(param, param) for param in program.params}
+    rates = (rate,) if isinstance(rate, Node) else ()
+    results = [*_named("param", params), *state, *_named("optimizer", slots), loss]
+    further = (*slots, *program.targets, *rates, *program.randoms)
+    return _graph(program, further, results), derivation
 
 
 def inference(program: Program) -> Graph:
@@ -49,19 +69,11 @@ def objective(program: Program) -> Graph:
 
 
 def gradient(program: Program) -> Graph:
-    *state, loss = _forward_results(program)
-    results = [*_named("gradient", _gradients(program, loss.node)), *state, loss]
-    return _graph(program, program.targets + program.randoms, results)
+    return graph_of(program, "grad", Optimizer())
 
 
 def training_step(program: Program, optimizer: Optimizer) -> Graph:
-    *state, loss = _forward_results(program)
-    rate = optimizer.lr or Argument("optimizer.rate", "rate", Type(()), range=Range(low=0))()
-    moved, slots = update(optimizer, _gradients(program, loss.node), rate)
-    params = {param: moved.get(param, param) for param in program.params}
-    rates = (rate,) if isinstance(rate, Node) else ()
-    results = [*_named("param", params), *state, *_named("optimizer", slots), loss]
-    return _graph(program, (*slots, *program.targets, *rates, *program.randoms), results)
+    return graph_of(program, "train", optimizer)
 
 
 def _forward_results(program: Program) -> list[Result]:
@@ -75,15 +87,6 @@ def _forward_results(program: Program) -> list[Result]:
         mean = b.batch_mean(loss) if loss.type.per_example else loss
     state = {old: program.updates.get(old, old) for old in program.state}
     return [*_named("state", state), Result("loss", "loss", mean)]
-
-
-def _gradients(program: Program, loss: Node) -> dict[Node, Node]:
-    params = program.trainable
-    if not params:
-        raise NetcError(f"{program.name} has no params to train")
-    with at(loss.origin):
-        found = cotangents({loss: b.constant(1)}, params)
-    return {param: found[param] for param in params}
 
 
 def _named(role: ResultRole, values: Mapping[Node, Node]) -> list[Result]:
