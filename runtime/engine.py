@@ -6,22 +6,28 @@
 # pyright: reportAttributeAccessIssue=false, reportUnknownLambdaType=false
 
 import os
+import pickle
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Lock
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
+import jaxlib
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
-from jax.interpreters import mlir
+from jax.interpreters import batching, mlir
 from jaxlib import xla_client
 from numpy.typing import NDArray
 
+from . import memory
+from .cache import cached
 from .signature import Slot, fitted, read_signature
 
 Array = NDArray[Any]
@@ -32,6 +38,7 @@ Buffer = Any
 
 ALIGNMENT = 64
 _environment = Lock()
+_streams: set[Device] = set()
 
 
 def default_device() -> Device:
@@ -66,15 +73,19 @@ def cpu_stream(number: int) -> Device:
         before = os.environ.get("PJRT_NPROC")
         os.environ["PJRT_NPROC"] = "1"
         try:
-            return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+            (device,) = xla_client.make_cpu_client(
+                asynchronous=False, num_devices=1
+            ).local_devices()
         finally:
             del os.environ["PJRT_NPROC"]
             os.environ.update({} if before is None else {"PJRT_NPROC": before})
+    _streams.add(device)
+    return device
 
 
 def put(arrays: Sequence[Array], device: Device) -> list[Buffer]:
     """On the CPU, a buffer may share its array's memory."""
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
         return jax.block_until_ready(jax.device_put(list(arrays), device))
 
 
@@ -92,6 +103,12 @@ def aligned(array: Array) -> Array:
     return moved
 
 
+def from_dlpack(tensor: object) -> Array:
+    """For what numpy can't take itself: bfloat16, and a GPU's memory."""
+    with jax.enable_x64(True):
+        return np.asarray(jax.numpy.from_dlpack(tensor))
+
+
 def fetch(buffers: Sequence[Buffer]) -> list[Array]:
     """Wait for the buffers, and copy them into arrays of the caller's own."""
     return [np.array(x) for x in jax.device_get(list(buffers))]
@@ -101,6 +118,7 @@ class Executable:
     """A module's `@main`, compiled as it stands. `options` are XLA's.
 
     The first `scratch` results are not returned: each run leaves their memory to a later one.
+    The machine code is kept on disk, unless it is a plugin's, of which we can't tell the version.
     """
 
     def __init__(
@@ -110,30 +128,33 @@ class Executable:
         *,
         options: Mapping[str, Any] | None = None,
         scratch: int = 0,
+        plugin: bool = False,
     ) -> None:
         self.device: Device = device or default_device()
-        self.arguments, results = read_signature(text)
-        self._scratch, self.results = results[:scratch], results[scratch:]
         self._spare: SimpleQueue[list[Buffer]] = SimpleQueue()
-        place = jax.sharding.SingleDeviceSharding(self.device)
-        call = jax.jit(
-            lambda *arrays: _call.bind(*arrays[scratch:], text=text, results=results),
-            donate_argnums=range(scratch),
-            keep_unused=True,
-            in_shardings=place,
-            out_shardings=place,
-        )
-        with jax.enable_x64(True):
-            shapes = [
-                jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._scratch + self.arguments
-            ]
-            self._compiled: Any = call.lower(*shapes).compile(dict(options or {}))
+        chosen, fresh = dict(options or {}), list[_Code]()
+
+        def build() -> bytes:
+            fresh.append(code := _compile(text, self.device, chosen, scratch))
+            return pickle.dumps(code._replace(compiled=serialize(code.compiled)))
+
+        def load(content: bytes) -> _Code:
+            self._serialized = content
+            return fresh[0] if fresh else _deserialized(content, self.device)
+
+        if plugin:
+            code = _compile(text, self.device, chosen, scratch)
+        else:
+            code = cached((text, chosen, scratch, _toolchain(self.device)), build, load)
+        self.arguments, self._compiled = code.arguments, code.compiled
+        self._scratch, self.results = code.results[:scratch], code.results[scratch:]
+        memory.require(code.nbytes, "the compiled module", _capacity(self.device))
 
     def on(self, device: Device) -> Self:
         """The same machine code, loaded for another of the CPU's streams."""
         other = copy(self)
         other.device, other._spare = device, SimpleQueue()
-        other._compiled = deserialize_and_load(*serialize(self._compiled), device.client, [device])
+        other._compiled = _deserialized(self._serialized, device).compiled
         return other
 
     def __call__(self, *arrays: Array) -> list[Array]:
@@ -150,6 +171,59 @@ class Executable:
         if spare:
             self._spare.put(results[: len(spare)])
         return results[len(spare) :]
+
+
+class _Code(NamedTuple):
+    compiled: Any
+    arguments: tuple[Slot, ...]
+    results: tuple[Slot, ...]
+    nbytes: int
+    """What one run needs."""
+
+
+def _compile(text: str, device: Device, options: dict[str, Any], scratch: int) -> _Code:
+    arguments, results = read_signature(text)
+    nbytes = sum(x.nbytes for x in arguments + results)
+    memory.require(nbytes, "the module", _capacity(device))
+    place = jax.sharding.SingleDeviceSharding(device)
+    call = jax.jit(
+        lambda *arrays: _call.bind(*arrays[scratch:], text=text, results=results),
+        donate_argnums=range(scratch),
+        keep_unused=True,
+        in_shardings=place,
+        out_shardings=place,
+    )
+    with jax.enable_x64(True):
+        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results[:scratch] + arguments]
+        compiled = call.lower(*shapes).compile(options)
+    nbytes += getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
+    return _Code(compiled, arguments, results, nbytes)
+
+
+def _deserialized(content: bytes, device: Device) -> _Code:
+    code: _Code = pickle.loads(content)
+    return code._replace(compiled=deserialize_and_load(*code.compiled, device.client, [device]))
+
+
+def _toolchain(device: Device) -> object:
+    """All but the module and the CPU that the machine code depends on."""
+    pool = [cores(), *map(os.environ.get, ("PJRT_NPROC", "NPROC"))]
+    return (
+        (sys.version, jax.__version__, jaxlib.__version__, _own_source()),
+        (device.client.platform_version, device.platform, device.device_kind, device.id),
+        (getattr(device, "compute_capability", None), "one" if device in _streams else pool),
+        (os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())),
+    )
+
+
+@cache
+def _own_source() -> list[bytes]:
+    """This file wraps the module, and these two say what is stored with it."""
+    return [Path(__file__).with_name(x).read_bytes() for x in ("engine.py", "signature.py")]
+
+
+def _capacity(device: Device) -> int | None:
+    return None if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit")
 
 
 # A module as a jax primitive, so that `jax.jit` compiles, caches and dispatches it.
@@ -173,7 +247,20 @@ def _inline(context: Any, *operands: Any, text: str, results: Sequence[Slot]) ->
     return list(ir.Operation.create("func.call", types, list(operands), callee).results)
 
 
+def _mapped(arrays: Sequence[Any], axes: Sequence[int | None], **module: Any) -> tuple[Any, Any]:
+    """Under `jax.vmap`, one run for each element."""
+    mapped = {
+        n: jax.numpy.moveaxis(arrays[n], at, 0) for n, at in enumerate(axes) if at is not None
+    }
+    results = jax.lax.map(
+        lambda own: _call.bind(*(own.get(n, x) for n, x in enumerate(arrays)), **module), mapped
+    )
+    return results, [0] * len(results)
+
+
 _call = Primitive("netc_module")
 _call.multiple_results = True
 _call.def_abstract_eval(_result_types)
+_call.def_impl(lambda *arrays, **module: jax.jit(partial(_call.bind, **module))(*arrays))
+batching.primitive_batchers[_call] = _mapped
 mlir.register_lowering(_call, _inline)

@@ -1,5 +1,6 @@
 """Writing files so that a failure leaves the old one whole."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -21,6 +22,8 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
+    if path.exists() and not os.access(path, os.W_OK):  # a rename wouldn't mind
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     draft = path.with_name(f".netc-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..graph.graph import Graph
 from ..graph.options import DType, Target
-from ..graph.primitives import BatchSize
 from ..lower import lower
 from ..semantics.arrays import Array
+from ..semantics.evaluate import batch_of, is_one_example_function
 
 LARGEST_PIECE = 32
 
@@ -35,17 +35,12 @@ class WholeModel:
         self._graph, self._module = graph, lru_cache(16)(module)
         self._bound = {name: np.array(x) for name, x in bound.items()}
         self._free = [x for x in graph.signature if x.name not in bound]
-        self._in_pieces = (
-            graph.independent
-            and not graph.requirements
-            and all(result.node.type.per_example for result in graph.results)
-            and not any(isinstance(node.op, BatchSize) for node in graph.nodes)
-        )
+        self._in_pieces = is_one_example_function(graph) and not graph.requirements
 
     def __call__(self, *arrays: Array) -> list[Array]:
         given = self._bound | {x.name: a for x, a in zip(self._free, arrays, strict=True)}
         rows = {x.name: given[x.name] for x in self._free if x.type.per_example}
-        batch = len(next(iter(rows.values()), [None]))
+        batch = batch_of(self._graph, given)
         if not self._in_pieces:
             return self._run(given, batch)
         size = min(1 << (batch - 1).bit_length(), LARGEST_PIECE)

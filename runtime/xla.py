@@ -47,7 +47,7 @@ class Xla(Backend):
 
     def load(self, text: str) -> Loaded:
         try:
-            return engine.Executable(text, self.device)
+            return engine.Executable(text, self.device, plugin=not self._tuned)
         except jax.errors.JaxRuntimeError as error:
             raise EngineFailure(f"XLA can't compile the module: {error}") from None
 
