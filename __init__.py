@@ -1,7 +1,21 @@
 """netc: one definition of a net gives its meaning, fast StableHLO, and evidence that they agree."""
 
+from typing import TYPE_CHECKING
+
 from .api.net import Net, load, loads
 from .graph.errors import NetcError
 from .graph.optimizers import Optimizer
+from .version import VERSION as __version__
 
-__all__ = ["Net", "NetcError", "Optimizer", "load", "loads"]
+if TYPE_CHECKING:
+    from .runtime.photos import Preprocessing
+
+__all__ = ["Net", "NetcError", "Optimizer", "Preprocessing", "__version__", "load", "loads"]
+
+
+def __getattr__(name: str) -> object:
+    if name != "Preprocessing":  # it needs numpy, which checking a net doesn't wait for
+        raise AttributeError(f"module 'netc' has no attribute {name!r}")
+    from .runtime.photos import Preprocessing
+
+    return Preprocessing

@@ -52,7 +52,10 @@ def lower(
 def _standalone(net: Net, graph: Graph, weights: Weights, dtype: DType, normalise: bool) -> Graph:
     from ..lower.deploy import embedding
 
-    return embedding(graph, net.load_weights(weights, dtype))
+    loaded = net.open_weights(weights, dtype)
+    if normalise and loaded.preprocessing:
+        graph = normalising(graph, loaded.preprocessing.mean, loaded.preprocessing.std)
+    return embedding(graph, loaded.tensors)
 
 
 def emit(

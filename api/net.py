@@ -21,8 +21,9 @@ from ..graph.primitives import Argument
 from ..graph.program import Program
 from . import lowering, running, verifying
 from .choices import as_optimizer, choose
+from .photos import read_photos
 from .summary import Summary, summarise
-from .weights import load_weights, save_weights
+from .weights import configured_for, load_weights, open_weights, save_weights
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -73,7 +74,7 @@ class Net:
     ) -> Graph:
         choose(mode=(mode, Mode))
         return modes.graph_of(
-            self.program(mode != "infer"), mode, as_optimizer(optimizer), *[True] * checksums
+            self.program(mode != "infer"), mode, as_optimizer(optimizer), checksums
         )
 
     def check(self) -> Summary:
@@ -92,6 +93,8 @@ class Net:
 
         return initialise(self.weights, seed)
 
+    configured_for = configured_for
+    open_weights = open_weights
     load_weights = load_weights
     save_weights = save_weights
 
@@ -106,6 +109,7 @@ class Net:
 
     # Running
 
+    read_photos = read_photos
     compile = running.compile
     compile_grad = running.compile_grad
     compile_step = running.compile_step

@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name in "new check fmt draw compile init run verify train import_ fuzz".split():
+for name in ["new", "check", "fmt", "draw", "compile", "init", "run", "verify", "train", "import_", "fuzz"]:
     if find_spec(f".{name}", __package__):
         module = import_module(f".{name}", __package__)
         app.command(name.rstrip("_"))(getattr(module, name, None) or getattr(module, f"{name}_"))
@@ -26,4 +26,7 @@ def main() -> None:
         app(prog_name="netc")
     except NetcError as error:
         terminal.line(f"error: {error}", stderr=True)
+        sys.exit(terminal.EXIT["bad input"])
+    except MemoryError as error:
+        terminal.line(f"error: out of memory. {error}", stderr=True)
         sys.exit(terminal.EXIT["bad input"])

@@ -12,6 +12,7 @@ from support import FIXTURES, TARGETS, judge
 import netc
 from netc.graph.errors import NetcError
 from netc.lower.deploy import normalising
+from netc.runtime.engine import Executable
 from netc.semantics import denote
 from netc.verify.probe import draw_examples, draw_weights
 
@@ -99,6 +100,18 @@ def test_normalisation_comes_first_and_padding_stays_zero():
     np.testing.assert_allclose(y, expected, rtol=1e-13)
     with pytest.raises(NetcError, match=r"normalise 3 channel\(s\), but x is \[2, 3, 3\]"):
         normalising(net.graph(), [0] * 3, [1] * 3)
+
+
+@pytest.mark.parametrize("normalise", [True, False])
+def test_embedded_weights_bring_their_normalisation(normalise, tmp_path):
+    net = netc.loads("net n(x: [2, 3, 3]) { x |> conv2d(1, 3, pad = same) }")
+    weights, file = net.init(), tmp_path / "w.safetensors"
+    net.save_weights(weights, file, preprocessing=netc.Preprocessing((0.5, 0.25), (0.2, 4.0)))
+    pixels = np.random.default_rng(0).random((1, 2, 3, 3), np.float32)
+    x = (pixels - np.float32([[[0.5]], [[0.25]]])) / np.float32([[[0.2]], [[4]]])
+    module = Executable(net.lower(weights=file, normalise=normalise).text)
+    assert [slot.name for slot in module.arguments] == ["x.pixels" if normalise else "x"]
+    assert_denotes(net.graph(), weights | {"x": x}, module(pixels if normalise else x))
 
 
 def test_bytecode_states_its_version():
