@@ -50,7 +50,7 @@ def lower(
 
 
 def _standalone(net: Net, graph: Graph, weights: Weights, dtype: DType, normalise: bool) -> Graph:
-    from ..lower.deploy import embedding
+    from ..lower.deploy import embedding, normalising
 
     loaded = net.open_weights(weights, dtype)
     if normalise and loaded.preprocessing:

@@ -1,5 +1,7 @@
 import os
+import sys
 import tempfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -35,3 +37,20 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("jax finds no GPU")
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `netc LINE` in this process, in an empty folder."""
+    from netc.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["netc", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ended.value.code, out=out, err=err)
+
+    return run

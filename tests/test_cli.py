@@ -4,28 +4,12 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import faults
 import numpy as np
 import pytest
 
 import netc
-from netc.cli.main import main
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["netc", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=ended.value.code, out=out, err=err)
-
-    return run
 
 
 @pytest.fixture
@@ -134,3 +118,29 @@ def test_a_mistake_in_a_source_is_no_traceback(tmp_path):
     assert done.returncode == 2
     assert "a.net:1:" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_compile_prints_any_stage(command):
+    assert command("compile cifar8 --emit ast").out.startswith("Const  # 3:1\n  Name 'hidden'")
+    written = command("compile mobilenetv2 --emit graph").out
+    assert "each [32, 112, 112] = Conv<" in written
+    assert "ChannelsLast" not in written
+    assert "ChannelsLast" in command("compile cifar8 --target gpu --emit channels_last").out
+    assert "stages.0.conv1 backward" in command("compile cifar8 --mode train --emit tuned").out
+    refused = command("compile cifar8 --emit fold_affine")
+    assert (refused.status, "only ast, graph, simplify, " in refused.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--format bytecode", "name a file with -o"),
+        ("--stablehlo-version 1.2.0", "add --format bytecode"),
+        ("--batch some", "a number or `any`"),
+        ("--emit graph --weights w.safetensors", "not for --emit graph"),
+        ("--weights w.safetensors -o w.safetensors", "would destroy"),
+    ],
+)
+def test_compile_refuses_options_that_conflict(command, images, options, message):
+    refused = command(f"compile cifar8 {options}")
+    assert (refused.status, message in refused.err) == (2, True)
