@@ -30,6 +30,7 @@ Check = Callable[[Trial, Target, int, Engine, str | None], Outcome]
 
 DEFAULT_COUNT = 50
 _TIMEOUT = 300
+_DEATH = "the process ended"
 _MOST_ATTEMPTS = 150
 """To shrink one failure."""
 _NETS_FOR_A_CHILD = 100
@@ -67,6 +68,8 @@ class _Plan:
     device: str | None
     out: Path
     check: Check
+    crashes: set[Outcome] = field(default_factory=set[Outcome])
+    """Those met so far. Another in the very same words is counted, and not shrunk again."""
 
 
 def fuzz(
@@ -91,6 +94,8 @@ def fuzz(
     for name, value in (("count", count), ("minutes", minutes), ("jobs", jobs)):
         if value is not None and not value > 0:
             raise NetcError(f"{name} must be positive, not {value}")
+    if seed < 0:
+        raise NetcError(f"a seed can't be negative, as {seed} is")
     if (engine, device) != ("xla", None):
         with Isolated(engine, device) as backend:
             _ = backend.facts  # a missing engine is the user's to fix, and no finding
@@ -141,7 +146,7 @@ def _try(plan: _Plan, child: Child, seed: int, stop: Event) -> tuple[list[str], 
         try:
             return child.call(plan.check, trial, target, seed, plan.engine, plan.device)
         except Crash as crash:
-            return Outcome("crashed", f"the process {crash}")
+            return Outcome("crashed", f"{_DEATH}: it {crash}")
 
     trial, recipe = child.call(cook, random_recipe(seed), mode)
     verdicts: list[str] = []
@@ -152,6 +157,10 @@ def _try(plan: _Plan, child: Child, seed: int, stop: Event) -> tuple[list[str], 
             break
     else:
         return verdicts, None
+    if first in plan.crashes:
+        return verdicts, None
+    if first.verdict == "crashed" and first.kind != _DEATH:
+        plan.crashes.add(first)
 
     def attempt(candidate: Recipe) -> Recipe | None:
         if stop.is_set() or outcome.cache_info().currsize > _MOST_ATTEMPTS:

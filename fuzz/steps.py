@@ -138,6 +138,23 @@ def convolution_block(c: Choices, x: Value, context: Context) -> str:
     return f"{convolution(c, x, context)} |> batch_norm{after}"
 
 
+def familiar_block(c: Choices, x: Value, _: Context) -> str:
+    """A stage of VGG, ResNet or MobileNet: what rewrites are tuned on, at other sizes."""
+    width, stride, same = c.pick([4, 8, 16, 24, 48]), c.pick([1, 1, 2]), x.shape[0]
+    pad = c.pick(["same", "symmetric"])
+    window = f"{c.pick([3, 3, 5])}, {stride}, pad = {pad}"
+    stages = c.pick(
+        [
+            f"conv({width}, {window}) |> relu |> conv({width}, 3) |> relu |> max_pool(2)",
+            f"conv({width}, {window}) |> batch_norm |> relu |> conv({same}, 3) |> batch_norm",
+            f"conv({width}, 1) |> batch_norm |> relu6 |> conv({width}, {window}, groups = {width})"
+            f" |> batch_norm |> relu6 |> conv({same}, 1) |> batch_norm",
+        ]
+    )
+    residual = stride == 1 and "pool" not in stages and c.one_in(2)
+    return f"{x} + ({x} |> {stages})" if residual else f"{x} |> {stages}"
+
+
 def pool(c: Choices, x: Value, _: Context) -> str:
     size = _each(c, x.rank - 1, [2, 2, 3, 3, 1, 4, 5])
     named: dict[str, tuple[object, object]] = {
@@ -284,6 +301,7 @@ _VECTORS: list[Step] = [
 _IMAGES: list[Step] = [
     *[convolution] * 9,
     *[convolution_block, pool] * 5,
+    *[familiar_block] * 3,
     *[transpose, transpose, resize, gram, attention],
 ]
 

@@ -79,6 +79,8 @@ def cook(recipe: Recipe, mode: Mode) -> tuple[Trial, Recipe]:
 
 def _input_shape(c: Choices) -> Shape:
     shape = [c.size() for _ in range(c.pick([1, 2, 2, 3, 3, 3, 3, 3, 3, 4]))]
+    if len(shape) > 2 and c.one_in(3):
+        shape[-1] = shape[-2]
     while prod(shape) > MOST_CELLS // 2:
         shape[shape.index(max(shape))] //= 3
     return tuple(shape)

@@ -165,7 +165,7 @@ def _reals(array: Array, real: np.dtype[Any]) -> Array:
         pixels = f": {_PIXELS}" if array.dtype == np.uint8 else ""
         raise NetcError(f"must hold floating-point numbers, not {array.dtype}{pixels}")
     if is_traced(array):
-        return array.astype(real)
+        return array  # for runtime/tracing.py to convert, if jax has the type
     memory.require(array.size * real.itemsize, f"as {real}")
     try:
         with np.errstate(over="raise"):

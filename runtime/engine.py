@@ -142,10 +142,15 @@ class Executable:
             self._serialized = content
             return fresh[0] if fresh else _deserialized(content, self.device)
 
-        if plugin:
-            code = _compile(text, self.device, chosen, scratch)
-        else:
-            code = cached((text, chosen, scratch, _toolchain(self.device)), build, load)
+        try:
+            key = text, chosen, scratch, _toolchain(self.device)
+            code = (
+                _compile(text, self.device, chosen, scratch) if plugin else cached(key, build, load)
+            )
+        except jax.errors.JaxRuntimeError:
+            if not fresh:
+                raise
+            code = fresh[0]  # XLA can run some ops that it can't serialize
         self.arguments, self._compiled = code.arguments, code.compiled
         self._scratch, self.results = code.results[:scratch], code.results[scratch:]
         memory.require(code.nbytes, "the compiled module", _capacity(self.device))

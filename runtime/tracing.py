@@ -14,6 +14,7 @@ from ..graph.options import DType, Target
 from ..graph.types import REAL, Index
 from ..lower import lower
 from ..semantics.evaluate import batch_of
+from .arrays import REAL_DTYPES
 from .engine import traced
 
 
@@ -24,7 +25,13 @@ def call_traced(
     if dtype == "f64" and not jax.config.read("jax_enable_x64"):
         raise NetcError("inside jax.jit, float64 needs jax_enable_x64")
     module = lower(graph, batch=batch_of(graph, arguments), target=target, dtype=dtype)
-    results = traced(module.text)(*(arguments[x.name] for x in graph.signature))
+    real = REAL_DTYPES[dtype]
+    results = traced(module.text)(
+        *(
+            jnp.asarray(arguments[x.name], real if x.type.kind == REAL else None)
+            for x in graph.signature
+        )
+    )
     for source in graph.arguments:
         if not isinstance(kind := source.type.kind, Index):
             continue
