@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 from support import TARGETS, run
 
 import netc
@@ -90,6 +90,7 @@ CONVENTIONS = {
     "kinks of relu6": case("relu6", [-1, 0, 3, 6, 7], dx=[0, 0, 1, 0, 0]),
     "kink of relu": case("relu", [-1, 0, 1], dx=[0, 0, 1]),
     "kink of abs": case("abs", [-1, 0, 1], dx=[-1, 0, 1]),
+    "elu far from zero": case("elu(2)", [-1000, 0, 1000], y=[-2, 0, 1000], dx=[0, 2, 1]),
     "softplus has no kink": case(
         "softplus", [-1000, 0, 1000], y=[0, math.log(2), 1000], dx=[0, 0.5, 1]
     ),
@@ -205,6 +206,12 @@ def interpolated(x, rows, columns):
     return x
 
 
+def rotated(a, b, base):
+    """Each pair as a complex number, turned by its angle."""
+    z = (a + 1j * b) * np.exp(1j * np.outer(np.arange(5), base ** -(np.arange(3) / 3)))
+    return z.real, z.imag
+
+
 def smoothed(x, target):
     return -((0.9 * target + 0.1 / 6) * special.log_softmax(x, -1)).sum(-1).mean()
 
@@ -232,6 +239,7 @@ FORMULAS = {
         + channels(w["shift"])
     ),
     "leaky_relu(0.2)": lambda x, w: np.maximum(x, 0.2 * x),
+    "elu(0.5)": lambda x, w: np.where(x > 0, x, 0.5 * (np.exp(x) - 1)),
     "silu": lambda x, w: x * special.expit(x),
     "hard_swish": lambda x, w: x * np.clip(x / 6 + 0.5, 0, 1),
     "gelu": lambda x, w: x * special.ndtr(x),
@@ -242,6 +250,10 @@ FORMULAS = {
     "dropout(0.5)": lambda x, w: x,
     "argmax |> embedding(3)": lambda x, w: w["weight"][x.argmax(-1)],
     "it[0] |> attention(2, causal_mask(5))": causal_attention,
+    "rotary": lambda x, w: np.concatenate(rotated(x[..., :3], x[..., 3:], 1e4), -1),
+    "rotary(50, interleaved = true)": lambda x, w: np.stack(
+        rotated(x[..., ::2], x[..., 1::2], 50.0), -1
+    ).reshape(x.shape),
     "squeeze_excite(2)": excited,
     "resize_nearest([10, 4])": lambda x, w: x.repeat(2, 1)[:, :, [0, 1, 3, 4]],
     "resize_bilinear([10, 4])": lambda x, w: interpolated(
@@ -280,3 +292,14 @@ def test_dropout_in_training(shape, draw, expected):
     assert evaluate(modes.inference(program), arguments, "denotation")["output"].tolist() == [
         expected
     ]
+
+
+def test_normal_draws_are_normal_and_finite_at_the_ends_of_the_uniform_ones():
+    program = dsl.loads("net n(x: [4000]) { x + random_normal([4000]) }").elaborate(True)
+    draws = np.random.default_rng(0).random((2, 1, 4000))
+    draws[:, 0, :2] = 0, 1 - 2**-24
+    arguments = dict(zip((x.op.name for x in program.randoms), draws, strict=True))
+    arguments["x"] = np.zeros((1, 4000))
+    (y,) = evaluate(modes.inference(program), arguments, "denotation")["output"]
+    assert np.isfinite(y).all()
+    assert stats.kstest(y, "norm").pvalue > 0.01
