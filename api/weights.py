@@ -65,16 +65,25 @@ def load_weights(net: Net, weights: Weights, dtype: DType = "f32") -> dict[str, 
 
 def save_weights(
     net: Net,
-    weights: Mapping[str, ArrayLike],
+    weights: Mapping[str, ArrayLike] | LoadedWeights,
     path: str | os.PathLike[str],
     *,
     preprocessing: Preprocessing | None = None,
     classes: Sequence[str] | None = None,
 ) -> None:
+    """What `open_weights` gave keeps its preprocessing and classes, unless others are given."""
     import numpy as np
 
     from ..runtime.weights import write_weights
 
-    wide = any(np.asarray(x).dtype == np.float64 for x in weights.values())
-    tensors = net.load_weights(weights, "f64" if wide else "f32")
-    write_weights(path, tensors, net.name, net.consts, preprocessing=preprocessing, classes=classes)
+    arrays = weights if isinstance(weights, Mapping) else weights.tensors
+    wide = any(np.asarray(x).dtype == np.float64 for x in arrays.values())
+    loaded = open_weights(net, weights, "f64" if wide else "f32")
+    write_weights(
+        path,
+        loaded.tensors,
+        net.name,
+        net.consts,
+        preprocessing=preprocessing or loaded.preprocessing,
+        classes=classes or loaded.classes,
+    )

@@ -78,7 +78,10 @@ def fit(
     program = source.elaborate()
     consts = declared_consts(name, checkpoint, source)
     if not new_head:
-        check_consts(name, consts, program.consts)  # before what may be a long download
+        try:
+            check_consts(name, consts, program.consts)  # before what may be a long download
+        except NetcError as error:
+            raise NetcError(f"{error}, or in Python `net.configured_for(weights)`") from None
     file = checkpoint.read()
     owner = checkpoint.net or file.net
     trunk = _trunk(program, owner)

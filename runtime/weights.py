@@ -25,6 +25,7 @@ from ..graph.primitives import Argument
 from ..graph.weights import Fill, Normal, Uniform
 from ..semantics.arrays import Array
 from .files import write_atomically
+from .memory import require
 from .photos import Preprocessing
 
 FORMAT = 1
@@ -53,7 +54,9 @@ def initial(argument: Argument, rng: np.random.Generator) -> Array:
 
 
 def initialise(declared: Iterable[Argument], seed: int) -> dict[str, Array]:
-    return {x.name: initial(x, generator(seed, x.name)) for x in declared}
+    weights = tuple(declared)
+    require(4 * sum(x.type.size for x in weights), "drawing the weights")
+    return {x.name: initial(x, generator(seed, x.name)) for x in weights}
 
 
 @dataclass(frozen=True)
@@ -139,7 +142,7 @@ def _literal(value: object) -> str:
             return "none"
         case list():
             return f"[{','.join(map(_literal, cast(list[object], value)))}]"
-        case str() if value.isidentifier() and value not in ("true", "false", "none"):
+        case "same" | "symmetric" | "valid":
             return value
         case _:
             return json.dumps(value, ensure_ascii=False)
