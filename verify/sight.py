@@ -1,6 +1,7 @@
 """Can the results see each layer? A pass says nothing of a layer that they don't depend on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from math import inf
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ..graph.reverse import cotangents
 from ..graph.types import REAL
 from ..semantics.arrays import Array
 from ..semantics.evaluate import Arguments, batch_of, denote
+from .report import Row
 
 
 def sensitivities(
@@ -43,3 +45,19 @@ def sensitivities(
     results = tuple(Result("effect", "output", effect) for effect in reversed(effects))
     values = denote(Graph(graph.name, (*graph.arguments, *seeds.values()), results), given)
     return {v: float(np.sqrt(x.max())) for v, x in zip(products, reversed(values), strict=True)}
+
+
+def smallest_errors(
+    rows: Iterable[Row], moves: Mapping[Node, float]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The relative error that would fail each result, and each layer that `moves` them so much."""
+    results: dict[str, float] = {}
+    for row in rows:
+        if row.status == "ok" and row.size:  # the device's own error might point the other way
+            least = (row.tolerance + row.error) / row.size
+            results[row.result] = max(least, results.get(row.result, 0))
+    layers: dict[str, float] = {}
+    for node, tolerances in moves.items():
+        least = 1 / tolerances if tolerances else inf
+        layers[node.origin.path] = max(least, layers.get(node.origin.path, 0))
+    return results, layers
