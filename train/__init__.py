@@ -1,0 +1,1 @@
+"""Training: data, the guarded loop, checkpoints, and several devices or hosts."""
