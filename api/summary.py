@@ -1,14 +1,21 @@
 """What `netc check` tells of a net."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
 
+from ..dsl import Diagnostic
 from ..graph import modes
 from ..graph.cost import multiply_adds
 from ..graph.graph import Graph, declaration
 from ..graph.node import Node
 from ..graph.program import Program
+
+if TYPE_CHECKING:
+    from .net import Net
 
 
 @dataclass(frozen=True)
@@ -42,9 +49,17 @@ class Summary:
     """For one example, in inference."""
     modes: dict[str, Independence]
     """Only `infer`, for a net with no loss or no params."""
+    warnings: tuple[Diagnostic, ...] = ()
 
     def to_dict(self) -> dict[str, object]:
-        return asdict(self)
+        warnings = [warning.to_dict() for warning in self.warnings]
+        return {**asdict(replace(self, warnings=())), "warnings": warnings}
+
+
+def check(net: Net) -> Summary:
+    """Layers, shapes, parameters, multiply-adds, warnings, and whether examples are independent."""
+    summary = summarise(net.program(), net.program(training=True))
+    return replace(summary, warnings=tuple(net.source.warnings()))
 
 
 def summarise(program: Program, training: Program) -> Summary:

@@ -6,6 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from ..api.summary import LayerSummary, Summary
+from ..api.summary import check as checked
+from ..dsl.diagnostics import REPORTED, Diagnostic, counted
 from ..graph.errors import NetcError
 from . import options as o
 from . import terminal
@@ -26,11 +28,20 @@ def check(
     """Type-check a net, and list its layers, shapes, parameters and multiply-adds."""
     if depth is not None and depth < 1:
         raise NetcError(f"--depth must be at least 1, not {depth}")
-    summary = o.loaded(net, consts, freeze).check()
+    try:
+        summary = checked(o.loaded(net, consts, freeze))
+    except Diagnostic as error:
+        if json:
+            terminal.json({"errors": [mistake.to_dict() for mistake in error.each()]})
+        raise
     if json:
         terminal.json(summary.to_dict())
-    else:
-        _show(summary, depth)
+        return
+    _show(summary, depth)
+    for warning in summary.warnings[:REPORTED]:
+        line(f"\nwarning: {warning}", stderr=True)
+    if more := len(summary.warnings[REPORTED:]):
+        line(f"\n... and {counted(more, 'more warning')} (--json lists all)", stderr=True)
 
 
 def _show(net: Summary, depth: int | None) -> None:

@@ -2,7 +2,8 @@
 
 from .consts import parse_const
 from .diagnostics import Diagnostic
+from .formatter import format_source
 from .modules import bundled_nets
 from .source import Source, load, loads
 
-__all__ = ["Diagnostic", "Source", "bundled_nets", "load", "loads", "parse_const"]
+__all__ = ["Diagnostic", "Source", "bundled_nets", "format_source", "load", "loads", "parse_const"]

@@ -1,17 +1,14 @@
 """The functions that the language starts from. The prelude builds every layer out of these.
 
-A function's Python signature is its signature in the language: an annotation that `_CONVERSIONS`
-knows checks that argument, and the docstring is the help that follows a mistake.
+A function's Python signature is its signature in the language: each annotation checks its
+argument (see signatures.py), and the docstring is the help that follows a mistake.
 """
 
 from __future__ import annotations
 
-import inspect
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from ..graph import build as b
 from ..graph import primitives as p
@@ -23,16 +20,14 @@ from . import einsum as products
 from . import indexing
 from .diagnostics import Mistake
 from .operators import aligned, binary, compute, reals
+from .signatures import Builtin, Ints, Items, Pairs
 from .values import (
     Along,
     Value,
     as_axes,
     as_axis,
-    as_bool,
-    as_int,
     as_ints,
     as_list,
-    as_real,
     as_shape,
     as_tensor,
     check_length,
@@ -40,42 +35,6 @@ from .values import (
     is_number,
     show,
 )
-
-Items: TypeAlias = tuple[Value, ...]
-Ints: TypeAlias = tuple[int, ...]
-Pairs: TypeAlias = tuple[tuple[int, int], ...]
-
-
-def _as_pairs(value: Value, what: str) -> Pairs:
-    pairs = [as_ints(pair, f"a pair in {what}") for pair in as_list(value, what)]
-    if any(len(pair) != 2 for pair in pairs):
-        raise Mistake(f"{what} must be a (low, high) pair for each axis, not {show(value)}")
-    return tuple((low, high) for low, high in pairs)
-
-
-_CONVERSIONS: dict[str, Callable[[Value, str], object]] = {
-    "Node": as_tensor, "int": as_int, "float": as_real, "bool": as_bool,
-    "Items": as_list, "Ints": as_ints, "Shape": as_shape, "Pairs": _as_pairs,
-    "Value": lambda value, _: value,
-}  # fmt: skip
-
-
-@dataclass(frozen=True, eq=False)
-class Builtin:
-    name: str
-    function: Callable[..., Value]
-
-    @cached_property
-    def parameters(self) -> Sequence[inspect.Parameter]:
-        return list(inspect.signature(self.function).parameters.values())
-
-    @property
-    def help(self) -> str:
-        return (self.function.__doc__ or "").strip()
-
-    def convert(self, parameter: inspect.Parameter, value: Value) -> object:
-        return _CONVERSIONS[parameter.annotation](value, f"`{parameter.name}` of `{self.name}`")
-
 
 BUILTINS: dict[str, Builtin] = {}
 

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, TypeAlias
 from ..graph.origin import Span
 from . import limits
 from . import syntax as s
-from .builtins import Builtin
 from .diagnostics import Mistake
 from .modules import PRELUDE_MODULE
 from .scopes import Entry, Frame, Place, Scope
-from .signatures import assign, call_builtin
+from .signatures import Builtin, signature_of
 from .values import Closure, Given, Instance, Value, as_shape, describe, is_data, weigh
 
 if TYPE_CHECKING:
@@ -26,14 +25,11 @@ Memo: TypeAlias = dict[tuple[s.Block, str], Value]
 def application(
     evaluator: Evaluator, node: s.Expression, scope: Scope, piped: Given | None = None
 ) -> tuple[Value, tuple[Given, ...]]:
-    """The callee and the arguments of `f(a, b)`, or of a bare `f`. A piped value comes first."""
-    arguments = [piped] if piped else []
-    if not isinstance(node, s.Call):
-        return evaluator.evaluate(node, scope), tuple(arguments)
-    callee = evaluator.evaluate(node.callee, scope)
-    for x in node.arguments:
-        arguments.append(Given(evaluator.evaluate(x.value, scope), x.value.span, x.name))
-    return callee, tuple(arguments)
+    """The values of a call's callee and arguments. A piped value comes first."""
+    head, written = s.application(node)
+    callee, *values = evaluator.each(evaluator.evaluate, [head, *(x.value for x in written)], scope)
+    arguments = (Given(v, x.value.span, x.name) for v, x in zip(values, written, strict=True))
+    return callee, (piped, *arguments) if piped else tuple(arguments)
 
 
 def call(
@@ -44,12 +40,24 @@ def call(
     scope: Scope,
     label: s.Name | None = None,
 ) -> Value:
+    """Call at a place of the callee's own, if its label or its name gives it one."""
     if not isinstance(callee, Closure | Builtin | Instance):
         help = "a `let`, a parameter or a const may be hiding the block of that name"
         raise Mistake(f"can't call {describe(callee)}", help)
-    evaluator.spend(sum(weigh(x.value) // 2 for x in arguments if isinstance(x.value, tuple)))
     place = scope.enter(label, callee.name if isinstance(callee, Closure) else None, span)
-    slot = evaluator.ledger.begin(place, scope)
+    return call_at(evaluator, callee, arguments, span, scope, place)
+
+
+def call_at(
+    evaluator: Evaluator,
+    callee: Closure | Builtin | Instance,
+    arguments: Sequence[Given],
+    span: Span,
+    scope: Scope,
+    place: Place | None,
+) -> Value:
+    evaluator.spend(sum(weigh(x.value) // 2 for x in arguments if isinstance(x.value, tuple)))
+    mark = evaluator.ledger.begin()
     match callee:
         case Closure():
             value = invoke(evaluator, callee, arguments, span, scope, place)
@@ -57,29 +65,25 @@ def call(
             inner = scope if place is scope.place else scope.inner(place)
             value = _builtin(evaluator, callee, arguments, span, inner)
         case Instance():
-            value = _instance(evaluator, callee, arguments, span, scope)
-    return evaluator.ledger.finish(slot, callee.name, scope.visible(span), value)
+            # Each call starts afresh at the instance's path, so it comes to the same weights.
+            ordered = sorted([*arguments, *callee.arguments], key=lambda x: x.name is not None)
+            value = call_at(evaluator, callee.closure, ordered, span, scope, Place(callee.path))
+    built_in = (
+        callee.module is PRELUDE_MODULE
+        if isinstance(callee, Closure)
+        else isinstance(callee, Builtin)
+    )
+    return evaluator.record(mark, scope, place, callee.name, span, value, built_in)
 
 
 def _builtin(
     evaluator: Evaluator, builtin: Builtin, arguments: Sequence[Given], span: Span, scope: Scope
 ) -> Value:
-    value = evaluator.build(scope, span, lambda: call_builtin(builtin, arguments))
+    value = evaluator.build(scope, span, lambda: builtin(arguments))
     if builtin.name != "random":
         return value
     name = evaluator.place(scope, "draw at random").join("random")
     return evaluator.build(scope, span, lambda: evaluator.ledger.draw(name, as_shape(value, "")))
-
-
-def _instance(
-    evaluator: Evaluator, instance: Instance, arguments: Sequence[Given], span: Span, scope: Scope
-) -> Value:
-    """Each call starts afresh at the instance's path, so it comes to the same weights' names."""
-    ordered = sorted([*arguments, *instance.arguments], key=lambda x: x.name is not None)
-    place = Place(instance.path)
-    slot = evaluator.ledger.begin(place, scope)
-    value = invoke(evaluator, instance.closure, ordered, span, scope, place)
-    return evaluator.ledger.finish(slot, instance.name, scope.visible(span), value)
 
 
 def invoke(
@@ -97,12 +101,11 @@ def invoke(
         if key in evaluator.memo:
             return evaluator.counted(evaluator.memo[key])
 
-    names = [parameter.name.text for parameter in block.parameters]
-    required = [x.name.text for x in block.parameters if x.default is None]
-    given = assign(closure.name, names, required, arguments)
+    signature = signature_of(block)
+    given = signature.assign(arguments)
     entry = caller.entry
     if closure.module is PRELUDE_MODULE and not caller.in_prelude:
-        entry = Entry(span, {name: given[name].span for name in names[1:] if name in given})
+        entry = Entry(span, {x: given[x].span for x in signature.names[1:] if x in given})
     frame = Frame(caller.frame, span, place.path if place else "", closure.name)
     scope = Scope(closure.module, place, frame, entry, closure.captured).inner()
 

@@ -106,8 +106,11 @@ def _value(data: object, name: str, depth: int = 0) -> Value:
 
 def recorded(module: Module, evaluator: Evaluator) -> dict[str, object]:
     """The consts that are plain data, as JSON holds them."""
-    values = {name: evaluator.definition(const) for name, const in module.consts().items()}
-    return {name: _json(value) for name, value in values.items() if is_data(value)}
+    consts = module.consts()
+    values = evaluator.each(evaluator.definition, consts.values())
+    return {
+        name: _json(value) for name, value in zip(consts, values, strict=True) if is_data(value)
+    }
 
 
 def _json(value: Value) -> object:

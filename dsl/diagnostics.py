@@ -2,13 +2,26 @@
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
 
 from ..graph.errors import NetcError, TypeMismatch
 from ..graph.origin import Span
 
 _WIDTH = 120  # of a quoted line
 _TRACE = 12  # entries shown
+_CANDIDATES = 2000  # names compared with a wrong one
+REPORTED = 10  # mistakes in one run
+
+# What other frameworks call things, where that is too far from our name to pass for a slip.
+_ELSEWHERE = {
+    "linear": "dense", "cat": "concat", "concatenate": "concat", "permute": "transpose",
+    "view": "reshape", "swish": "silu", "clip": "clamp", "upsample": "resize_nearest",
+    "kernel": "k", "kernel_size": "k", "padding": "pad", "filters": "out", "units": "out",
+    "out_channels": "out", "out_features": "out", "use_bias": "bias", "epsilon": "eps",
+    "dim": "axis", "keepdim": "keep", "keepdims": "keep", "num_heads": "heads",
+    "float": "real", "integer": "int", "str": "string", "def": "block", "fn": "block",
+}  # fmt: skip
 
 
 class Mistake(TypeMismatch):
@@ -22,7 +35,7 @@ class Mistake(TypeMismatch):
 
 @dataclass(eq=False)
 class Diagnostic(NetcError):
-    """A mistake at a place in a source."""
+    """A mistake at a place in a source, or a warning of a likely one."""
 
     message: str
     span: Span
@@ -42,6 +55,14 @@ class Diagnostic(NetcError):
         lines = [f"{self.span}: {self.message}", *self._excerpt(), *(f"  {n}" for n in notes)]
         return "\n\n".join(["\n".join(map(_printable, lines)), *map(str, self.others)])
 
+    def each(self) -> list["Diagnostic"]:
+        """This one and the others, apart."""
+        return [replace(self, others=()), *self.others]
+
+    def to_dict(self) -> dict[str, object]:
+        notes = {"help": self.help, "trace": list(self.trace)}
+        return {"message": self.message, **asdict(self.span), **notes}
+
     def _excerpt(self) -> list[str]:
         if self.line is None:
             return []
@@ -55,15 +76,28 @@ class Diagnostic(NetcError):
         return [f"  {span.line} | {shown}", f"  {margin} | {' ' * (start - skipped)}{carets}"]
 
 
+def together(errors: Iterable[Diagnostic]) -> Diagnostic:
+    """One to raise for them all, with each mistake in it once."""
+    distinct = {(x.span, x.message): x for error in errors for x in error.each()}
+    first, *others = list(distinct.values())[:REPORTED]
+    return replace(first, others=others)
+
+
+def quote(diagnostics: Iterable[Diagnostic], texts: Mapping[str, str]) -> None:
+    """Give each its line, from these texts by file name."""
+    lines = {file: text.split("\n") for file, text in texts.items()}
+    for diagnostic in diagnostics:
+        if diagnostic.span.file in lines:
+            diagnostic.line = lines[diagnostic.span.file][diagnostic.span.line - 1]
+
+
 @contextmanager
 def quoting(texts: Mapping[str, str]) -> Generator[None]:
-    """Have diagnostics raised inside quote their lines, from these texts by file name."""
+    """Have diagnostics raised inside quote their lines."""
     try:
         yield
     except Diagnostic as error:
-        for diagnostic in (error, *error.others):
-            if (text := texts.get(diagnostic.span.file)) is not None:
-                diagnostic.line = text.split("\n")[diagnostic.span.line - 1]
+        quote((error, *error.others), texts)
         raise
 
 
@@ -71,8 +105,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """A line of help that names the closest of the known names, or "" if none is close."""
     from difflib import get_close_matches  # only a failing run pays for the import
 
-    matches = get_close_matches(name[:100], sorted(known), n=1, cutoff=0.7)
-    return f"did you mean `{matches[0]}`?" if matches else ""
+    spellings = {other.lower(): other for other in islice(known, _CANDIDATES)}
+    name = name[:100].lower()
+    if _ELSEWHERE.get(name) in spellings:
+        name = _ELSEWHERE[name]
+    matches = get_close_matches(name, spellings, n=1, cutoff=0.7)
+    return f"did you mean `{spellings[matches[0]]}`?" if matches else ""
 
 
 def listing(words: Iterable[str], conjunction: str = "and") -> str:

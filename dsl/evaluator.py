@@ -5,7 +5,7 @@ This file has the expressions; calls.py, loops.py and statements.py have the res
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from ..graph import primitives as p
@@ -15,14 +15,16 @@ from ..graph.origin import Origin, Span, at, is_under
 from . import calls, limits, loops, operators, statements
 from . import syntax as s
 from .builtins import BUILTINS
-from .diagnostics import Mistake, suggest
+from .diagnostics import Diagnostic, Mistake, suggest, together
 from .indexing import Selector, subscript
 from .ledger import Ledger
+from .matching import Matcher
 from .modules import Definition, Module
+from .operators import is_tensor
 from .scopes import Place, Scope
-from .signatures import Matcher
 from .values import (
     Closure,
+    Failed,
     Given,
     Instance,
     Part,
@@ -32,13 +34,13 @@ from .values import (
     as_list,
     check_size,
     describe,
-    is_number,
     weigh,
 )
 
 _T = TypeVar("_T")
 
 _ELEMENTS_PER_STEP = 8
+_PATIENCE = 200  # how often to go on after a mistake, which may be the same one again
 
 
 class Evaluator:
@@ -48,17 +50,18 @@ class Evaluator:
         self,
         overrides: Mapping[Definition, Value],
         training: bool = False,
-        frozen: Collection[str] = (),
+        frozen: tuple[str, ...] = (),
         memo: calls.Memo | None = None,
     ) -> None:
         self.ledger = Ledger()
         self.memo: calls.Memo = {} if memo is None else memo
+        self.frozen = frozen
         self.effects = 0
         """How often anything has depended on its place in the net."""
         self._definitions = dict(overrides)
         self._training = training
-        self._frozen = frozen
         self._depth = self._steps = 0
+        self._survived: list[Diagnostic] = []
 
     def evaluate(self, node: s.Expression, scope: Scope, piped: Given | None = None) -> Value:
         """`piped` is the value that a pipe sends into this stage."""
@@ -68,18 +71,44 @@ class Evaluator:
             if self._depth > limits.DEPTH:
                 raise RecursionError
             if isinstance(node, s.Labelled):
-                value = self.counted(self._stage(node.value, scope, piped, node.label))
-            elif piped or isinstance(node, s.Call | s.For):
-                value = self.counted(self._stage(node, scope, piped, None))
-            else:
-                value = self._plain(node, scope)
+                if scope.place and not scope.in_prelude and node.label.text != "_":
+                    self.ledger.labels.append((node.label, scope.place.join(node.label.text)))
+                return self.counted(self._stage(node.value, scope, piped, node.label))
+            if piped or isinstance(node, s.Call | s.For):
+                return self.counted(self._stage(node, scope, piped, None))
+            return self._plain(node, scope)
         except TypeMismatch as error:
-            raise scope.diagnose(error, node.span) from None
+            diagnostic = scope.diagnose(error, node.span)
+            if not diagnostic.help and not scope.in_prelude:
+                diagnostic.help = self.matcher(scope).here(node)
+            raise diagnostic from None
         except RecursionError:
-            error = Mistake(f"calls and expressions nest more than {limits.DEPTH} deep")
-            raise scope.diagnose(error, node.span) from None
-        self._depth -= 1
-        return value
+            message = f"calls and expressions nest more than {limits.DEPTH} deep"
+            raise scope.diagnose(Mistake(message, "repeat with `for`"), node.span) from None
+        finally:
+            self._depth -= 1
+
+    def each(
+        self, work: Callable[..., Value], items: Iterable[object], *more: object
+    ) -> list[Value]:
+        """`work(item, *more)` for independent items, so that each one's mistake is reported."""
+        values: list[Value] = []
+        errors: list[Diagnostic] = []
+        for item in items:
+            try:
+                values.append(work(item, *more))
+            except Diagnostic as error:
+                errors.append(error)
+                if not self.survives(error):
+                    break
+        if errors:
+            raise together(errors)
+        return values
+
+    def survives(self, error: Diagnostic) -> bool:
+        """Whether to look for more mistakes after this one."""
+        self._survived.append(error)
+        return len(self._survived) < _PATIENCE and self._steps <= limits.STEPS
 
     def expect(
         self, sort: Callable[[Value, str], _T], node: s.Expression, scope: Scope, what: str
@@ -108,18 +137,18 @@ class Evaluator:
         """What may take a piped value or a label, and so may have a place in the net."""
         if isinstance(node, s.For):
             place = scope.enter(label, "loop", node.span)
-            slot = self.ledger.begin(place, scope)
+            mark = self.ledger.begin()
             value = loops.run(self, node, scope.inner(place), piped)
-            return self.ledger.finish(slot, "for", scope.visible(node.span), value)
+            return self.record(mark, scope, place, "for", node.span, value)
         if isinstance(node, s.Call) or (piped and s.is_call(node)):
             callee, arguments = calls.application(self, node, scope, piped)
             return calls.call(self, callee, arguments, node.span, scope, label)
         inner = scope.inner(scope.enter(label, None, node.span))
-        if piped and not s.is_call_stage(node):
+        if piped and not s.is_call(s.unlabelled(node)):
             inner.values["it"], piped = piped.value, None
-        slot = self.ledger.begin(inner.place, scope)
+        mark = self.ledger.begin()
         value = self.evaluate(node, inner, piped)
-        return self.ledger.finish(slot, "", scope.visible(node.span), value)
+        return self.record(mark, scope, inner.place, "", node.span, value)
 
     def _plain(self, node: s.Expression, scope: Scope) -> Value:
         match node:
@@ -129,11 +158,10 @@ class Evaluator:
                 return node.value
             case s.Operation():
                 return self._operation(node, scope)
+            case s.Body(statements=()):
+                return self.evaluate(node.result, scope)
             case s.Body():
-                inner = scope.inner() if node.statements else scope
-                for statement in node.statements:
-                    statements.execute(self, statement, inner)
-                return self.evaluate(node.result, inner)
+                return statements.run(self, node, scope.inner())
             case s.If():
                 holds = self.expect(as_bool, node.condition, scope, "the condition of an `if`")
                 return self.evaluate(node.then if holds else node.otherwise, scope)
@@ -161,7 +189,9 @@ class Evaluator:
     def _lookup(self, name: s.Name, scope: Scope) -> Value:
         text = name.text
         if holder := scope.holder(text):
-            return holder.values[text]
+            if isinstance(value := holder.values[text], Failed):
+                raise value.error
+            return value
         if found := scope.module.find(text):
             return self.definition(found) if isinstance(found, Definition) else found
         if text in BUILTINS:
@@ -178,24 +208,36 @@ class Evaluator:
                 raise Mistake(f"`{text}` has no value here", help)
 
     def _operation(self, node: s.Operation, scope: Scope) -> Value:
-        symbol, x = node.operator, self.evaluate(node.operands[0], scope)
+        symbol = node.operator
         if len(node.operands) == 1:
-            return self.build(scope, node.span, lambda: operators.unary(symbol, x))
-        if (symbol == "and" and x is False) or (symbol == "or" and x is True):
-            return x
-        y = self.evaluate(node.operands[1], scope)
-        if is_number(x) and is_number(y):  # no node comes of it, so it needs no origin
-            return self.counted(operators.binary(symbol, x, y))
-        return self.build(scope, node.span, lambda: operators.binary(symbol, self.counted(x), y))
+            x = self.evaluate(node.operands[0], scope)
+            return self._operate(scope, symbol, node.span, lambda: operators.unary(symbol, x))
+        if symbol in ("and", "or"):
+            x = self.evaluate(node.operands[0], scope)
+            if x is (symbol == "or"):
+                return x
+            y = self.evaluate(node.operands[1], scope)
+        else:
+            x, y = self.each(self.evaluate, node.operands, scope)
+        if not is_tensor(x) and not is_tensor(y):  # no node comes of it, so it needs no origin
+            return self.counted(operators.binary(symbol, self.counted(x), y))
+        return self._operate(scope, symbol, node.span, lambda: operators.binary(symbol, x, y))
+
+    def _operate(self, scope: Scope, symbol: str, span: Span, make: Callable[[], Value]) -> Value:
+        mark = self.ledger.begin()
+        value = self.build(scope, span, make)
+        return self.record(mark, scope, scope.place, symbol, span, value, built_in=True)
 
     def _list(self, node: s.List, scope: Scope) -> Value:
+        values = self.each(self.evaluate, map(s.unspread, node.elements), scope)
         items: list[Value] = []
-        for element in node.elements:
+        for element, value in zip(node.elements, values, strict=True):
             if isinstance(element, s.Spread):
-                items += self.expect(as_list, element.items, scope, "what `..` spreads")
+                with scope.blaming(element.items.span):
+                    items += as_list(value, "what `..` spreads")
                 self.spend(len(items) // _ELEMENTS_PER_STEP)
             else:
-                items.append(self.evaluate(element, scope))
+                items.append(value)
         return self.counted(tuple(items))
 
     def _attribute(self, owner: Value, name: s.Name, scope: Scope) -> Value:
@@ -208,7 +250,7 @@ class Evaluator:
                 return self.definition(owner.own[text])
             case Instance() | Part(), text:
                 with scope.blaming(name.span):
-                    return self.ledger.part(owner.path, text)
+                    return self._part(owner.path, text)
             case _:
                 help = "a tensor has `.shape` and `.rank`; apply a block with `x |> block`"
                 if isinstance(owner, Module):
@@ -220,9 +262,16 @@ class Evaluator:
         selectors = [self._selector(index, scope) for index in node.indices]
         match owner, selectors:
             case Instance() | Part(), [int(turn)]:
-                return self.ledger.part(owner.path, str(turn))
+                return self._part(owner.path, str(turn))
+            case Node(), _:
+                return self._operate(scope, "[]", node.span, lambda: subscript(owner, selectors))
             case _:
-                return self.build(scope, node.span, lambda: subscript(owner, selectors))
+                return self.counted(subscript(owner, selectors))
+
+    def _part(self, path: str, name: str) -> Value:
+        if self._survived:  # the call that would have declared it may be the one that failed
+            raise self._survived[0]
+        return self.ledger.part(path, name)
 
     def _selector(self, index: s.Expression | s.Slice | s.Dots, scope: Scope) -> Selector:
         if isinstance(index, s.Dots):
@@ -250,7 +299,7 @@ class Evaluator:
         return scope.place
 
     def is_training(self, place: Place) -> bool:
-        return self._training and not any(is_under(place.path, path) for path in self._frozen)
+        return self._training and not any(is_under(place.path, path) for path in self.frozen)
 
     def build(self, scope: Scope, span: Span, make: Callable[[], Value]) -> Value:
         """Make a value whose nodes, if it has any, come from this place in the source."""
@@ -260,6 +309,23 @@ class Evaluator:
             check_size(value.shape)
             self.spend(limits.OPERATION_STEPS)
         return self.counted(value)
+
+    def record(
+        self,
+        mark: int,
+        scope: Scope,
+        place: Place | None,
+        block: str,
+        span: Span,
+        value: Value,
+        built_in: bool = False,
+    ) -> Value:
+        """Put in the outline what ran since `mark`: a layer, or other work in the user's text."""
+        if place and place is not scope.place:
+            self.ledger.finish(mark, place.path, block, scope.visible(span), value, built_in)
+        elif place and built_in and not scope.in_prelude:
+            self.ledger.finish(mark, None, block, span, value, built_in)
+        return value
 
     def counted(self, value: Value) -> Value:
         """Handling a list costs steps in proportion to its length."""

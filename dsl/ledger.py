@@ -1,4 +1,4 @@
-"""All that one elaboration declares along the way: weights, draws, layers and requirements."""
+"""All that one elaboration declares along the way: weights, draws, steps and requirements."""
 
 from math import ceil, floor, isfinite
 
@@ -6,20 +6,21 @@ from ..graph import primitives as p
 from ..graph.graph import Requirement, declaration
 from ..graph.node import Node, topological
 from ..graph.origin import Span
-from ..graph.program import Layer
 from ..graph.types import Shape, Type
-from ..graph.weights import Fill, Initialiser, Normal, Range, Uniform
+from . import syntax as s
 from .diagnostics import Mistake, listing, suggest
-from .scopes import Place, Scope
-from .values import Part, Value, as_list, as_real, describe, is_number, show, tensors_in
+from .outline import Step
+from .values import Part, Value, show, tensors_in
 
 
 class Ledger:
     def __init__(self) -> None:
         self.arguments: dict[str, Node] = {}
         self.updates: dict[Node, Node] = {}
-        self.layers: list[Layer] = []
-        """Each is listed when it begins, and gets its outputs, if any, when it finishes."""
+        self.steps: list[Step] = []
+        """Those that are finished, and aren't yet parts of another."""
+        self.labels: list[tuple[s.Name, str]] = []
+        """The user's own, each with a path that it gave."""
         self.requirements: list[Requirement] = []
         self.paths: set[str] = set()
         self._children: dict[str, set[str]] = {}
@@ -76,48 +77,20 @@ class Ledger:
         help = suggest(name, known) or f"it has {listing(known[:12])}"
         raise Mistake(f"`{path}` has no `{name}`", help)
 
-    def begin(self, place: Place | None, around: Scope | None) -> int | None:
-        """Start a layer, unless it has no place of its own."""
-        if place is None or (around and place is around.place):
-            return None
-        self.layers.append(Layer(place.path, "", None, ()))
-        return len(self.layers) - 1
+    def begin(self) -> int:
+        """A mark from which the steps will be parts of one that is now starting."""
+        return len(self.steps)
 
-    def finish(self, slot: int | None, block: str, span: Span, value: Value) -> Value:
-        if slot is not None:
-            self.layers[slot] = Layer(self.layers[slot].path, block, span, tensors_in(value))
-        return value
+    def finish(
+        self, mark: int, path: str | None, block: str, span: Span, value: Value, built_in: bool
+    ) -> None:
+        outputs, parts = tensors_in(value), tuple(self.steps[mark:])
+        if outputs or parts:
+            self.steps[mark:] = [Step(path, block, span, outputs, parts, built_in)]
 
     def require(self, condition: Node, message: str, span: Span) -> None:
         if (batch := _least_batch(condition)) > 1:
             self.requirements.append(Requirement(batch, message, span))
-
-
-def as_initialiser(value: Value) -> Initialiser:
-    if is_number(value) and isfinite(value):
-        return Fill(float(value))
-    if isinstance(value, Normal | Uniform):
-        return value
-    help = "write a number, `normal(std)`, `uniform(low, high)` or a block such as `he`"
-    raise Mistake(f"{describe(value)} is no initialiser", help)
-
-
-def as_range(value: Value, initialiser: Initialiser) -> Range:
-    bounds = [as_real(bound, "a bound") for bound in as_list(value, "a range")]
-    if len(bounds) != 2 or bounds[0] >= bounds[1]:
-        raise Mistake(f"{show(value)} is no range", "write `within (low, high)`")
-    low, high = bounds
-    match initialiser:
-        case Fill(start):
-            inside = low <= start <= high
-        case Uniform():
-            inside = low <= initialiser.low and initialiser.high <= high
-        case Normal():
-            inside = not isfinite(low) and not isfinite(high)
-    if not inside:
-        help = "start it from a number or a `uniform` inside the range"
-        raise Mistake(f"the initialiser can give values outside ({low:g}, {high:g})", help)
-    return Range(low, high)
 
 
 def _least_batch(condition: Node) -> int:

@@ -11,11 +11,13 @@ from pathlib import Path
 from ..graph.errors import NetcError
 from . import limits
 from . import syntax as s
-from .diagnostics import Diagnostic, listing, suggest
+from .diagnostics import Diagnostic, Mistake, listing, suggest
 from .parser import clean, parse_file
 
 BUNDLED = Path(__file__).parent.parent / "nets"
 PRELUDE = Path(__file__).with_name("prelude")
+
+_IMPORTS = "an import's path starts from the folder of the file that has it"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +43,13 @@ class Module:
         """A file's own names and its imports hide the prelude's."""
         return self.own.get(name) or self.imported.get(name) or _from_prelude(name)
 
+    def has_const(self, name: str) -> bool:
+        """Whether a name in a shape is a const, and so binds no size. The prelude's never is."""
+        found = self.own.get(name) or self.imported.get(name)
+        return isinstance(found, Definition) and isinstance(found.item, s.Const)
+
     def names(self) -> list[str]:
-        return [*self.own, *self.imported, *prelude_sources()]
+        return [*prelude_sources(), *self.own, *self.imported]
 
     def consts(self) -> dict[str, Definition]:
         """This file's consts and those of all that it imports, by the names that override them."""
@@ -111,11 +118,12 @@ class Loader:
         bundled = isinstance(net, str) and net in bundled_nets()
         path = BUNDLED / f"{net}.net" if bundled else folder / net
         name = f"nets/{path.name}" if path.parent == BUNDLED else str(path)
-        text = _read(path, name)
+        text = read(path, name)
         key = path.resolve()
         if key in self._loading:
             cycle = list(self._loading.values())[list(self._loading).index(key) :]
-            raise NetcError(f"imports form a cycle: {' -> '.join([*cycle, name])}")
+            help = "move what they share into a file that imports neither"
+            raise Mistake(f"imports form a cycle: {' -> '.join([*cycle, name])}", help)
         if len(self._loading) >= limits.IMPORT_DEPTH:
             raise NetcError(f"imports nest more than {limits.IMPORT_DEPTH} deep")
         if key not in self._loaded:
@@ -157,24 +165,26 @@ class Loader:
         target = str(item.path.value)
         if not target.endswith(".net") and target not in bundled_nets():
             message = "an import names a .net file or a bundled net"
-            raise Diagnostic(message, item.path.span, _bundled_help(target))
+            help = suggest(target, bundled_nets()) or 'write one like `import "layers.net";`'
+            raise Diagnostic(message, item.path.span, help)
         try:
             return self.load(target, folder)
         except Diagnostic:
             raise
         except NetcError as error:
-            raise Diagnostic(str(error), item.path.span) from None
+            help = error.help if isinstance(error, Mistake) else _IMPORTS
+            raise Diagnostic(str(error), item.path.span, help) from None
 
 
-def _read(path: Path, name: str) -> str:
+def read(path: Path, name: str) -> str:
+    """The text as it was saved, with any byte-order mark and its own line endings."""
     try:
         if not path.is_file():
             problem = "is not a file" if path.exists() else "doesn't exist"
-            help = "" if path.suffix else f"; {_bundled_help(path.name)}"
-            raise NetcError(f"{name} {problem}{help}")
+            raise NetcError(f"{name} {problem}{_instead(path)}")
         if path.stat().st_size > limits.SOURCE_BYTES:
             raise _too_large(name)
-        return path.read_text(encoding="utf-8")
+        return path.read_bytes().decode()
     except UnicodeDecodeError as error:
         raise NetcError(f"{name} is not UTF-8 text (see byte {error.start}): save it so") from None
     except (OSError, ValueError) as error:
@@ -188,5 +198,10 @@ def _too_large(name: str) -> NetcError:
     )
 
 
-def _bundled_help(name: str) -> str:
-    return suggest(name, bundled_nets()) or f"the bundled nets are {listing(bundled_nets())}"
+def _instead(path: Path) -> str:
+    """What may have been meant by a path that leads to no file."""
+    files = sorted(other.name for other in path.parent.glob("*.net") if other != path)
+    help = suggest(path.name, bundled_nets() + files)
+    if not help and not path.suffix:
+        help = f"the bundled nets are {listing(bundled_nets())}"
+    return f"; {help}" if help else ""

@@ -1,4 +1,4 @@
-"""The checks that need no sizes: every name is defined, and nothing is defined by itself.
+"""The checks that need no sizes: names are defined, calls fit, and nothing is defined by itself.
 
 They cover all of a file, including blocks that are never called and branches that aren't taken.
 """
@@ -7,22 +7,23 @@ from collections import ChainMap
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
+from ..graph.origin import Span
 from . import limits
 from . import syntax as s
 from .builtins import BUILTINS, CONSTANTS
-from .diagnostics import Diagnostic, listing, suggest
-from .modules import Definition, Module
+from .diagnostics import REPORTED, Diagnostic, Mistake, listing, suggest, together
+from .modules import Definition, Module, prelude_sources
+from .signatures import Signature, signature_of
 
 TYPE_NAMES = ("int", "real", "bool", "string", "initialiser", "index", "list", "tensor")
-_REPORTED = 5
+_NOT_NAMES = {
+    "it": "`it` is the value piped into a `for`, an `if` or `{ ... }`, but not into a call",
+    "range": "write `0..n`",
+    "matmul": "write `a @ b`",
+    "pow": "write `a ** b`",
+}
 
 _Scope = ChainMap[str, bool]  # the local names, and whether each is a piece of state
-
-
-def is_const(module: Module, name: str) -> bool:
-    """Whether a name in a shape pattern is a const, and so doesn't bind a size."""
-    found = module.own.get(name) or module.imported.get(name)
-    return isinstance(found, Definition) and isinstance(found.item, s.Const)
 
 
 def check_names(module: Module, items: Iterable[s.Item]) -> None:
@@ -33,19 +34,17 @@ def check_names(module: Module, items: Iterable[s.Item]) -> None:
         checker.item(item)
         if isinstance(item, s.Const | s.Block) and item.name:
             uses[item.name.text] = checker.uses
-    if checker.errors:
-        first, *others = checker.errors
-        first.others = others
-        raise first
     try:
         TopologicalSorter(uses).prepare()
     except CycleError as error:
         cycle: list[str] = error.args[1][::-1]
-        raise Diagnostic(
-            f"`{cycle[0]}` is defined in terms of itself: {' -> '.join(cycle)}",
-            uses[cycle[0]][cycle[1]].span,
-            "there is no recursion: repeat with `for`",
-        ) from None
+        help = "there is no recursion: repeat with `for`"
+        if len(cycle) == 2 and (cycle[0] in BUILTINS or cycle[0] in prelude_sources()):
+            help = f"this file's `{cycle[0]}` hides the prelude's: give it another name"
+        message = f"`{cycle[0]}` is defined in terms of itself: {' -> '.join(cycle[:12])}"
+        checker.report(message, uses[cycle[0]][cycle[1]].span, help)
+    if checker.errors:
+        raise together(checker.errors)
 
 
 class _Checker:
@@ -53,11 +52,13 @@ class _Checker:
         self.module = module
         self.errors: list[Diagnostic] = []
         self.uses: dict[str, s.Name] = {}
+        self._undefined: set[str] = set()
         self._depth = 0
 
-    def report(self, message: str, where: s.Syntax, help: str = "") -> None:
-        if len(self.errors) < _REPORTED and all(e.message != message for e in self.errors):
-            self.errors.append(Diagnostic(message, where.span, help))
+    def report(self, message: str, span: Span, help: str) -> None:
+        self.errors.append(Diagnostic(message, span, help))
+        if len(self.errors) == REPORTED:
+            raise together(self.errors)
 
     def item(self, item: s.Item) -> None:
         scope = _Scope()
@@ -72,7 +73,7 @@ class _Checker:
                 scope.update({x.name.text: False for net in nets for x in net.parameters})
                 self.parameters(item.outputs + item.targets, scope)
                 self.expression(item.body, scope)
-            case s.Import():
+            case s.Import() | s.Version():
                 pass
 
     def expression(self, node: s.Syntax | None, scope: _Scope) -> None:
@@ -85,7 +86,9 @@ class _Checker:
         match node:
             case s.Name():
                 self.use(node, scope)
-            case s.Argument(value=inner) | s.Attribute(owner=inner) | s.Labelled(value=inner):
+            case s.Call():
+                self.call(node, scope)
+            case s.Attribute(owner=inner) | s.Labelled(value=inner):
                 self.expression(inner, scope)
             case s.Is():
                 self.expression(node.value, scope)
@@ -113,23 +116,48 @@ class _Checker:
 
     def use(self, name: s.Name, scope: _Scope) -> None:
         text = name.text
-        if text in scope or len(self.errors) == _REPORTED:
+        if text in scope or text in self._undefined:
             return
         if text in self.module.own:
             self.uses.setdefault(text, name)
         elif text not in BUILTINS and text not in CONSTANTS and not self.module.find(text):
-            known = [*scope, *self.module.names(), *BUILTINS, *CONSTANTS, "true", "false", "none"]
-            help = suggest(text, known) or "define it with `let`, `const` or `block`"
-            if text == "it":
-                help = "`it` is the value piped into a `for`, an `if` or `{ ... }`"
-            self.report(f"`{text}` is not defined", name, help)
+            known = [*BUILTINS, *CONSTANTS, "true", "false", "none", *scope, *self.module.names()]
+            help = _NOT_NAMES.get(text) or suggest(text, known)
+            self._undefined.add(text)
+            message = f"`{text}` is not defined"
+            self.report(message, name.span, help or "define it with `let`, `const` or `block`")
+
+    def call(self, call: s.Expression, scope: _Scope, piped: bool = False) -> None:
+        """`f(a, b)`, or a bare `f` that something is piped into."""
+        callee, arguments = s.application(call)
+        self.expression(callee, scope)
+        if signature := self.signature(callee, scope):
+            try:
+                signature.assign([s.Argument(call.span, None, call)] * piped + list(arguments))
+            except Mistake as error:
+                self.report(str(error), error.span or call.span, error.help)
+        for argument in arguments:
+            self.expression(argument.value, scope)
+
+    def signature(self, callee: s.Expression, scope: _Scope) -> Signature | None:
+        """That of a builtin or of a top-level block. Other callees are known only as values."""
+        if not isinstance(callee, s.Name) or callee.text in scope:
+            return None
+        match self.module.find(callee.text):
+            case Definition(item=s.Block() as block):
+                return signature_of(block)
+            case None if callee.text in BUILTINS:
+                return BUILTINS[callee.text].signature
+            case _:
+                return None
 
     def stage(self, stage: s.Expression, scope: _Scope) -> None:
-        if s.is_call_stage(stage):
-            return self.expression(stage, scope)
-        if all(name.text != "it" for name in s.names_in(stage)):
+        if s.is_call(call := s.unlabelled(stage)):
+            return self.call(call, scope, piped=True)
+        if not any(name.text == "it" for name in s.names_in(stage)):
             help = "a stage is a call, or it uses `it`; `|>` binds loosest, so write `(x |> f) + y`"
-            self.report("this stage never uses the value that is piped into it", stage, help)
+            message = "this stage never uses the value that is piped into it"
+            return self.report(message, stage.span, help)
         return self.expression(stage, scope.new_child({"it": False}))
 
     def loop(self, loop: s.For, scope: _Scope) -> None:
@@ -148,8 +176,10 @@ class _Checker:
                 self.expression(statement.value, scope)
                 self.type(statement.type, scope)
                 self.pattern(statement.pattern, scope)
-            case s.Layer():
-                self.expression(statement.call, scope)
+            case s.Layer(call=call):  # its arguments are complete only where it is called
+                callee, arguments = s.application(call)
+                for part in (callee, *(argument.value for argument in arguments)):
+                    self.expression(part, scope)
                 scope[statement.name.text] = False
             case s.Weight():
                 for part in (statement.shape, statement.initialiser, statement.within):
@@ -159,10 +189,12 @@ class _Checker:
                 if not scope.get(name := statement.name.text):
                     help = suggest(name, [other for other in scope if scope[other]])
                     message = f"`{name}` is not a `state` of this block"
-                    self.report(message, statement.name, help or "only state has a `next` value")
+                    help = help or "only state has a `next` value"
+                    self.report(message, statement.name.span, help)
                 self.expression(statement.value, scope)
             case s.Require():
-                self.expression(statement.condition, scope)
+                for part in (statement.condition, *statement.shown()):
+                    self.expression(part, scope)
 
     def pattern(self, pattern: s.Pattern, scope: _Scope) -> None:
         self.bind_once(s.names_in(pattern), scope)
@@ -171,7 +203,7 @@ class _Checker:
         seen: set[str] = set()
         for name in names:
             if name.text in seen and name.text != "_":
-                self.report(f"`{name.text}` is bound twice here", name, "rename one of them")
+                self.report(f"`{name.text}` is bound twice here", name.span, "rename one of them")
             seen.add(name.text)
             scope[name.text] = False
 
@@ -183,7 +215,7 @@ class _Checker:
             self.expression(parameter.default, scope)
             if parameter.default is not None and parameter.name.text in scope.maps[0]:
                 message = f"`{parameter.name.text}` is already the name of a size"
-                self.report(message, parameter.name, "rename one of them")
+                self.report(message, parameter.name.span, "rename one of them")
             scope[parameter.name.text] = False
             self.type(parameter.type, scope)
 
@@ -206,16 +238,15 @@ class _Checker:
         name = type.name.text
         if name not in (*TYPE_NAMES, "block", "none"):
             help = suggest(name, TYPE_NAMES) or f"the named types are {listing(TYPE_NAMES)}"
-            self.report(f"`{name}` is not a type", type.name, help)
+            self.report(f"`{name}` is not a type", type.name.span, help)
         elif (name == "index") != (type.bound is not None):
-            self.report("an index, and only an index, has a bound", type, "write `index<n>`")
+            self.report("an index, and only an index, has a bound", type.span, "write `index<n>`")
         elif type.shape and name not in ("real", "bool", "index"):
             help = "a tensor is `[c, h, w]`, `bool[t, t]` or `index<n>[t]`"
-            self.report(f"a tensor's elements can't be `{name}`", type.name, help)
-        sizes = [*(type.shape.elements if type.shape else ()), type.bound]
-        sizes = [size.items if isinstance(size, s.Spread) else size for size in sizes]
+            self.report(f"a tensor's elements can't be `{name}`", type.name.span, help)
+        sizes = type.sizes()
         for size in sizes:
-            if isinstance(size, s.Name) and not is_const(self.module, size.text):
+            if isinstance(size, s.Name) and not self.module.has_const(size.text):
                 scope.setdefault(size.text, False)
         for size in sizes:
             self.expression(size, scope)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from math import isfinite
 from typing import TYPE_CHECKING
 
 from ..graph import primitives as p
@@ -10,20 +10,58 @@ from ..graph.errors import TypeMismatch
 from ..graph.node import Node
 from ..graph.origin import Origin, at
 from ..graph.types import Type
-from ..graph.weights import Range
+from ..graph.weights import Fill, Initialiser, Normal, Range, Uniform
 from . import calls
 from . import syntax as s
-from .diagnostics import Mistake
-from .ledger import as_initialiser, as_range
+from .diagnostics import Diagnostic, Mistake, together
+from .matching import unpack
 from .scopes import Scope
-from .signatures import unpack
-from .values import Closure, Given, Instance, as_bool, as_shape, as_tensor, describe, is_data, show
+from .values import (
+    Closure,
+    Failed,
+    Given,
+    Instance,
+    Value,
+    as_bool,
+    as_list,
+    as_real,
+    as_shape,
+    as_tensor,
+    describe,
+    is_number,
+    show,
+)
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
 
 
-def execute(evaluator: Evaluator, statement: s.Statement, scope: Scope) -> None:
+def run(evaluator: Evaluator, body: s.Body, scope: Scope) -> Value:
+    """After a mistake in a `let`, what doesn't depend on its names is still checked."""
+    errors: list[Diagnostic] = []
+    try:
+        for statement in body.statements:
+            try:
+                _execute(evaluator, statement, scope)
+            except Diagnostic as error:
+                if not isinstance(statement, s.Let) or not evaluator.survives(error):
+                    raise
+                errors.append(error)
+                sizes = s.names_in(statement.type) if statement.type else ()
+                names = [
+                    *s.names_in(statement.pattern),
+                    *filter(evaluator.matcher(scope).is_free, sizes),
+                ]
+                scope.values.update({name.text: Failed(error) for name in names})
+        value = evaluator.evaluate(body.result, scope)
+    except Diagnostic as error:
+        raise together([*errors, error]) from None
+    if errors:
+        raise together(errors)
+    return value
+
+
+def _execute(evaluator: Evaluator, statement: s.Statement, scope: Scope) -> None:
     try:
         match statement:
             case s.Let():
@@ -53,6 +91,7 @@ def _instantiate(evaluator: Evaluator, layer: s.Layer, scope: Scope) -> None:
             layer.call.span,
         )
     place = evaluator.place(scope, "declare a layer").labelled(layer.name)
+    evaluator.ledger.labels.append((layer.name, place.path))
     scope.values[layer.name.text] = Instance(callee, arguments, place.path)
 
 
@@ -63,11 +102,11 @@ def _declare(evaluator: Evaluator, weight: s.Weight, scope: Scope) -> None:
     with scope.blaming(span):
         if isinstance(start, Closure):
             start = calls.invoke(evaluator, start, [Given(shape, span)], span, scope, None)
-        initialiser = as_initialiser(start)
+        initialiser = _as_initialiser(start)
     valid = Range()
     if weight.within:
         with scope.blaming(weight.within.span):
-            valid = as_range(evaluator.evaluate(weight.within, scope), initialiser)
+            valid = _as_range(evaluator.evaluate(weight.within, scope), initialiser)
     role = "param" if weight.trainable else "state"
     with at(Origin(scope.path, scope.visible(weight.name.span))):
         node = evaluator.ledger.declare(p.Argument(name, role, Type(shape), initialiser, valid))
@@ -98,13 +137,10 @@ def _require(evaluator: Evaluator, require: s.Require, scope: Scope) -> None:
     holds = evaluator.evaluate(require.condition, scope)
     if holds is True:
         return None
-
-    def value_of(match: re.Match[str]) -> str:
-        holder = scope.holder(match[1])
-        return show(holder.values[match[1]]) if holder else match[0]
-
-    text = str(require.message.value) if require.message else "this requirement doesn't hold"
-    message, span = re.sub(r"\{(\w+)\}", value_of, text), require.condition.span
+    span = require.condition.span
+    message = str(require.message.value) if require.message else "this requirement doesn't hold"
+    for name in require.shown():
+        message = message.replace(f"{{{name.text}}}", show(evaluator.evaluate(name, scope)))
     if isinstance(holds, Node):
         path = evaluator.place(scope, "set a least batch").path
         with scope.blaming(span):
@@ -112,10 +148,34 @@ def _require(evaluator: Evaluator, require: s.Require, scope: Scope) -> None:
             return evaluator.ledger.require(holds, message, scope.visible(span))
     with scope.blaming(span):
         as_bool(holds, "a requirement")
-    names = list(dict.fromkeys(name.text for name in s.names_in(require.condition)))
     if scope.entry and scope.in_prelude:  # blame the user's argument, if just one is involved
-        blamed = [scope.entry.arguments[name] for name in names if name in scope.entry.arguments]
-        raise Mistake(message, span=blamed[0] if len(blamed) == 1 else span)
-    values = {name: holder.values[name] for name in names if (holder := scope.holder(name))}
-    known = [f"{name} = {show(value)}" for name, value in values.items() if is_data(value)]
-    raise Mistake(message, f"here {', '.join(known)}" if known else "", span)
+        names = {name.text for name in s.names_in(require.condition)} & scope.entry.arguments.keys()
+        span = scope.entry.arguments[names.pop()] if len(names) == 1 else span
+    raise Mistake(message, evaluator.matcher(scope).here(require.condition), span)
+
+
+def _as_initialiser(value: Value) -> Initialiser:
+    if is_number(value) and isfinite(value):
+        return Fill(float(value))
+    if isinstance(value, Normal | Uniform):
+        return value
+    help = "write a number, `normal(std)`, `uniform(low, high)` or a block such as `he`"
+    raise Mistake(f"{describe(value)} is no initialiser", help)
+
+
+def _as_range(value: Value, initialiser: Initialiser) -> Range:
+    bounds = [as_real(bound, "a bound") for bound in as_list(value, "a range")]
+    if len(bounds) != 2 or bounds[0] >= bounds[1]:
+        raise Mistake(f"{show(value)} is no range", "write `within (low, high)`")
+    low, high = bounds
+    match initialiser:
+        case Fill(start):
+            inside = low <= start <= high
+        case Uniform():
+            inside = low <= initialiser.low and initialiser.high <= high
+        case Normal():
+            inside = not isfinite(low) and not isfinite(high)
+    if not inside:
+        help = "start it from a number or a `uniform` inside the range"
+        raise Mistake(f"the initialiser can give values outside ({low:g}, {high:g})", help)
+    return Range(low, high)

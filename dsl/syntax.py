@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar, cast, dataclass_transform
@@ -200,6 +201,10 @@ class NamedType(Syntax):
     bound: Expression | None
     shape: List | None
 
+    def sizes(self) -> list[Expression]:
+        sizes = [*(self.shape.elements if self.shape else ()), self.bound]
+        return [unspread(size) for size in sizes if size]
+
 
 @_syntax
 class ListType(Syntax):
@@ -265,11 +270,21 @@ class Require(Syntax):
     condition: Expression
     message: Literal | None
 
+    def shown(self) -> list[Name]:
+        """The names whose values the message shows, each written `{name}`."""
+        found = re.findall(r"\{([A-Za-z_]\w*)\}", str(self.message.value)) if self.message else []
+        return [Name((self.message or self).span, text) for text in found]
+
 
 Statement: TypeAlias = Let | Layer | Weight | Next | Require
 
 
 # Items
+
+
+@_syntax
+class Version(Syntax):
+    """`netc 1;`, which says what a file without it means too."""
 
 
 @_syntax
@@ -297,19 +312,17 @@ class Loss(Syntax):
     body: Body
 
 
-Item: TypeAlias = Import | Const | Block | Net | Loss
+Item: TypeAlias = Version | Import | Const | Block | Net | Loss
 
 
-def names_in(syntax: Syntax) -> list[Name]:
+def names_in(syntax: Syntax) -> Iterator[Name]:
     """Every name that occurs anywhere inside, whatever part it plays, in the order of the text."""
-    found: list[Name] = []
     pending = [syntax]
     while pending:
         node = pending.pop()
         if isinstance(node, Name):
-            found.append(node)
+            yield node
         pending.extend(reversed(list(node.children())))
-    return found
 
 
 def is_call(stage: Expression) -> bool:
@@ -319,9 +332,17 @@ def is_call(stage: Expression) -> bool:
     return isinstance(stage, Call | Attribute | Block)
 
 
-def is_call_stage(stage: Expression) -> bool:
-    """The same, under any labels."""
-    return is_call_stage(stage.value) if isinstance(stage, Labelled) else is_call(stage)
+def application(call: Expression) -> tuple[Expression, tuple[Argument, ...]]:
+    """The callee and the arguments of `f(a, b)`, or of a bare `f`."""
+    return (call.callee, call.arguments) if isinstance(call, Call) else (call, ())
+
+
+def unlabelled(expression: Expression) -> Expression:
+    return unlabelled(expression.value) if isinstance(expression, Labelled) else expression
+
+
+def unspread(element: Expression | Spread) -> Expression:
+    return element.items if isinstance(element, Spread) else element
 
 
 def last(expression: Expression) -> Expression:

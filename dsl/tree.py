@@ -17,6 +17,9 @@ from . import limits
 from . import syntax as s
 from .diagnostics import Diagnostic
 
+VERSION = 1
+"""Of the language. It rises only with a change that an older netc would misread."""
+
 current_file: ContextVar[str] = ContextVar("file")
 
 
@@ -34,6 +37,13 @@ def _number(span: Span, text: Token) -> s.Literal:
     return s.Literal(span, int(text) if whole else value)
 
 
+def _version(span: Span, _: Token, number: Token, *__: Token) -> s.Version:
+    if number != str(VERSION):
+        message = f"this file is in version {number} of the language, and this netc reads {VERSION}"
+        raise Diagnostic(message, span, "install a newer netc")
+    return s.Version(span)
+
+
 def _for(span: Span, *parts: Any) -> s.For:
     *clauses, carry, body = parts
     return s.For(span, tuple(clauses), carry, body)
@@ -49,6 +59,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 _WITH_TOKENS: dict[str, Callable[..., object]] = {
     "name": lambda span, text: s.Name(span, str(text)),
     "number": _number,
+    "version": _version,
     "string": lambda span, text: s.Literal(span, text[1:-1]),
     "word": lambda span, text: s.Literal(span, _WORDS[text]),
     "unary": lambda span, operator, x: s.Operation(span, str(operator), (x,)),

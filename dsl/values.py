@@ -13,11 +13,11 @@ from ..graph.types import BOOL, REAL, Axes, Shape
 from ..graph.weights import Normal, Uniform
 from . import limits
 from . import syntax as s
-from .diagnostics import Mistake
+from .diagnostics import Diagnostic, Mistake
 
 if TYPE_CHECKING:
-    from .builtins import Builtin
     from .modules import Module
+    from .signatures import Builtin
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +70,18 @@ class Along:
     axis: int
 
 
+@dataclass(frozen=True)
+class Failed:
+    """What a name holds after a mistake in its `let`, so that the rest can still be checked."""
+
+    error: Diagnostic
+    name: str = "?"
+
+
 Value: TypeAlias = Union[
     bool, int, float, str, tuple["Value", ...],
     Node, Along, Normal, Uniform,
-    Closure, Instance, Part, "Builtin", "Module", None,
+    Closure, Instance, Part, Failed, "Builtin", "Module", None,
 ]  # fmt: skip
 
 

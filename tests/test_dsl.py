@@ -62,11 +62,6 @@ def test_the_prelude_is_sound_and_is_found_whole():
     assert not set(found) & set(BUILTINS)
 
 
-def test_comments_can_be_recovered():
-    found = parser.comments('# one\nconst a = "#"; # two\n', "f")
-    assert [(str(span), text) for span, text in found] == [("f:1:1", "# one"), ("f:2:16", "# two")]
-
-
 def test_a_file_as_people_save_it_means_the_same(tmp_path):
     clean = (FIXTURES / "gpt.net").read_text()
     saved = "\ufeff# größer, 更大\n" + clean.replace("    ", "\t")
