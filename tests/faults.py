@@ -6,6 +6,7 @@ from netc.graph import build as b
 from netc.graph import primitives as p
 from netc.graph.graph import rewrite
 from netc.lower import lower
+from netc.runtime.backend import backend
 from netc.verify import subjects
 from netc.verify.subjects import module_subject
 
@@ -50,7 +51,7 @@ def break_lowering(monkeypatch, fault):
 
 def scaled_gradients(graph, text, device, names, factor=1.001):
     """For each name, the module's results as if that param's step were off by a factor."""
-    honest = module_subject(graph, text, "portable", device)
+    honest = module_subject(graph, text, "portable", backend("xla", device))
     cache = []
 
     def faulty(name):
@@ -63,6 +64,6 @@ def scaled_gradients(graph, text, device, names, factor=1.001):
             results[index] = (start + factor * (results[index].astype(float) - start)).astype("f4")
             return results
 
-        return replace(honest, path=name, run=run)
+        return replace(honest, path=name, run=run, code=None)
 
     return [honest, *map(faulty, names)]

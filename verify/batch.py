@@ -1,0 +1,56 @@
+"""Judge a batch one group of examples at a time, so that memory doesn't grow with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..graph.graph import Graph
+from ..semantics.arrays import Array
+from ..semantics.evaluate import Arguments, batch_of, groups
+from .envelope import Watcher
+from .judge import Judge, Judgement
+from .report import Row
+from .rounding import Precision
+
+
+@dataclass(frozen=True)
+class Group:
+    examples: range
+    judge: Judge
+    rng: np.random.Generator
+
+
+def grouped(
+    graph: Graph,
+    arguments: Arguments,
+    precision: Precision,
+    rng: np.random.Generator,
+    watch: Watcher,
+) -> list[Group]:
+    found: list[Group] = []
+    for part in groups(graph, arguments):
+        start = found[-1].examples.stop if found else 0
+        examples = range(start, start + batch_of(graph, part))
+        found.append(Group(examples, Judge(graph, part, precision, rng, watch), rng))
+    return found
+
+
+def judged(batch: Sequence[Group], values: Sequence[Array]) -> Judgement:
+    """`values` begins with the results of the groups' graph."""
+    rows: list[Row] = []
+    flipped, doubt = 0, None
+    for group in batch:
+        start, stop = group.examples.start, group.examples.stop
+        pairs = zip(values, group.judge.graph.results, strict=False)
+        part = group.judge([x[start:stop] if r.node.type.per_example else x for x, r in pairs])
+        rows += (
+            x if x.example is None else replace(x, example=start + x.example) for x in part.rows
+        )
+        flipped, doubt = flipped + part.flipped, doubt or part.doubt
+    return Judgement(rows, flipped, doubt)
+
+
+def worst_group(batch: Sequence[Group], rows: Sequence[Row]) -> Group:
+    example = max(rows, key=lambda row: row.severity).example or 0
+    return next(group for group in batch if example in group.examples)
