@@ -98,6 +98,12 @@ CONVENTIONS = {
     "gelu by erf": case("gelu", [-2.7], y=[-0.00936083], tolerance=1e-4),
     "gelu by tanh": case("gelu_tanh", [-2.7], y=[-0.00888759], tolerance=1e-4),
     "large logits": case("logsumexp", [1000, 1000], y=[1000 + math.log(2)], dx=[0.5, 0.5]),
+    "logsumexp of infinite rows": case(
+        "logsumexp",
+        [[-math.inf, -math.inf], [math.inf, 0], [-math.inf, 2]],
+        y=[-math.inf, math.inf, 2],
+        dx=[0, 0, 0, 0, 0, 1],
+    ),
     "loss of large logits": case(
         "cross_entropy(tensor([1, 0]))", [1000, 1000], y=[math.log(2)], dx=[-0.5, 0.5]
     ),
