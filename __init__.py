@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from .api.importing import import_onnx
 from .api.net import Net, load, loads
 from .graph.errors import NetcError
 from .graph.optimizers import Optimizer
@@ -10,7 +11,16 @@ from .version import VERSION as __version__
 if TYPE_CHECKING:
     from .runtime.photos import Preprocessing
 
-__all__ = ["Net", "NetcError", "Optimizer", "Preprocessing", "__version__", "load", "loads"]
+__all__ = [
+    "Net",
+    "NetcError",
+    "Optimizer",
+    "Preprocessing",
+    "__version__",
+    "import_onnx",
+    "load",
+    "loads",
+]
 
 
 def __getattr__(name: str) -> object:
