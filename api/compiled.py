@@ -3,19 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..graph.errors import NetcError
 from ..graph.graph import Graph, ResultRole
+from ..graph.optimizers import is_finite
 from ..graph.options import DType, Engine, Target
 from ..graph.primitives import Argument, Role
 from ..runtime.arrays import REAL_DTYPES, as_array, checked, is_traced
 from ..runtime.memory import footprint
 from ..runtime.weights import generator, initialise
 from ..semantics import Array, denote
+from .choices import whole
 
 Values = ArrayLike | Mapping[str, ArrayLike]
 """One array, or several by name."""
@@ -33,7 +35,8 @@ class Runner:
         dtype: DType,
         device: str | None = None,
     ) -> None:
-        self.graph, self.real, self._dtype = graph, REAL_DTYPES[dtype], dtype
+        self.graph, self.real = graph, REAL_DTYPES[dtype]
+        self._dtype: DType = dtype
         self._bound = {name: np.array(x) for name, x in bound.items()}
         self._free = [x.name for x in graph.signature if x.name not in bound]
         self.taking = cache(graph.taking)
@@ -56,8 +59,10 @@ class Runner:
             self._traced_target = (target or facts.target) if engine == "xla" else None
             self.device = f"{facts.description}, target {target or facts.target}"
 
-    def checked(self, what: str, given: Mapping[str, ArrayLike], *roles: Role) -> dict[str, Array]:
-        return checked(what, self.taking(*roles), given, self.real)
+    def checked(self, what: str, given: object, *roles: Role) -> dict[str, Array]:
+        if not isinstance(given, Mapping):
+            raise NetcError(f"{what} must be a dict of arrays, not {type(given).__name__}")
+        return checked(what, self.taking(*roles), cast(Mapping[str, ArrayLike], given), self.real)
 
     def examples(
         self, positional: Sequence[ArrayLike], named: Mapping[str, ArrayLike], seed: int | None
@@ -68,6 +73,7 @@ class Runner:
         batch = len(next(iter(arrays.values())))
         self._footprint.require(batch)
         seed = next(self._calls) if seed is None else seed
+        whole(seed=(seed, 0))
         for x in self.taking("random"):
             draw = generator(seed, x.name).random(x.type.batched(batch), np.float32)
             arrays[x.name] = draw.astype(self.real, copy=False)
@@ -163,11 +169,12 @@ class CompiledStep(_Compiled):
         rates = runner.taking("rate")
         if bool(rates) != (lr is not None):
             raise NetcError("give lr once: to the Optimizer as a constant, or else to each step")
-        rate = lr if is_traced(lr) else np.float64(lr)
+        if rates and not is_traced(lr) and not is_finite(lr):
+            raise NetcError(f"lr must be a finite number, not {lr!r}")
         results = runner(
             runner.checked("weights", weights, "param", "state")
             | runner.checked("optimizer state", moments, "optimizer")
-            | runner.checked("lr", {x.name: rate for x in rates}, "rate")
+            | runner.checked("lr", {x.name: lr for x in rates}, "rate")
             | runner.examples(data, {}, seed)
         )
         moved = runner.named(results, "param", "state")
@@ -184,7 +191,7 @@ def by_name(
     """`np.savez(file, a, b)` names its arrays by their positions, and so they are taken."""
     names = [x.name for x in declared]
     unnamed = [f"arr_{n}" for n in range(len(named))]
-    if not positional and named.keys() == set(unnamed) - set(names):
+    if not positional and set(named) == set(unnamed) - set(names):
         positional, named = [named[name] for name in unnamed], {}
     if len(positional) > len(names):
         raise NetcError(f"{len(positional)} arrays were given, for {', '.join(names)}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from numbers import Integral
 from typing import TYPE_CHECKING
 
 from ..dsl.syntax import Syntax
@@ -12,7 +11,7 @@ from ..graph.graph import Graph
 from ..graph.modes import Mode
 from ..graph.optimizers import Method, Optimizer
 from ..graph.options import Batch, DType, Target
-from .choices import choose
+from .choices import choose, whole
 
 if TYPE_CHECKING:
     from ..lower import Module
@@ -39,8 +38,8 @@ def lower(
     from ..lower import lower as lower_graph
 
     choose(target=(target, Target), dtype=(dtype, DType))
-    if batch != "any" and not isinstance(batch, Integral):
-        raise NetcError(f'batch must be a whole number or "any", not {batch!r}')
+    if batch != "any":
+        whole(batch=(batch, 1))
     graph = net.graph(mode, optimizer, checksums)
     if weights is not None:
         if mode != "infer":

@@ -19,10 +19,9 @@ from ..graph.optimizers import Method, Optimizer
 from ..graph.origin import is_under
 from ..graph.primitives import Argument
 from ..graph.program import Program
-from . import lowering, running, verifying
-from .choices import as_optimizer, choose
+from . import drawing, lowering, running, summary, training, verifying
+from .choices import as_optimizer, choose, whole
 from .photos import read_photos
-from .summary import Summary, summarise
 from .weights import configured_for, load_weights, open_weights, save_weights
 
 if TYPE_CHECKING:
@@ -34,12 +33,19 @@ if TYPE_CHECKING:
 
 def load(net: str | os.PathLike[str], /, **consts: object) -> Net:
     """Check a .net file, or a bundled net by its name. Keywords override its consts."""
+    _need(net, str | os.PathLike, "a net's name or path")
     return Net(dsl.load(net if isinstance(net, str) else Path(net), consts))
 
 
 def loads(text: str, /, **consts: object) -> Net:
     """Check a net's source text."""
+    _need(text, str, "a net's source as text")
     return Net(dsl.loads(text, consts))
+
+
+def _need(value: object, kind: Any, what: str) -> None:
+    if not isinstance(value, kind):
+        raise NetcError(f"expected {what}, not {type(value).__name__}")
 
 
 class Net:
@@ -77,9 +83,8 @@ class Net:
             self.program(mode != "infer"), mode, as_optimizer(optimizer), checksums
         )
 
-    def check(self) -> Summary:
-        """Layers, shapes, parameters and multiply-adds, and whether examples are independent."""
-        return summarise(self.program(), self.program(training=True))
+    check = summary.check
+    draw = drawing.draw
 
     # Weights
 
@@ -91,6 +96,7 @@ class Net:
     def init(self, seed: int = 0) -> dict[str, Array]:
         from ..runtime.weights import initialise
 
+        whole(seed=(seed, 0))
         return initialise(self.weights, seed)
 
     configured_for = configured_for
@@ -114,3 +120,5 @@ class Net:
     compile_grad = running.compile_grad
     compile_step = running.compile_step
     verify = verifying.verify
+    draft_binding = verifying.draft_binding
+    train = training.train

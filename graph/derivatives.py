@@ -122,6 +122,8 @@ def _binary(function: p.BinaryFunction, side: int, y: Node, dy: Node) -> Node:
             return dy * (right if first else left)
         case "divide":
             return dy / right if first else -(dy * y) / right
+        case "power" if first and (n := b.filled_with(right)):
+            return dy * (n * left ** (n - 1))
         case "power" if first:  # x⁰ is constant, even at 0, where x⁻¹ is not finite
             return dy * (right * left ** b.select(b.compare("eq", right, 0), 0, right - 1))
         case "power":  # and so is 0ˣ, though log 0 is not finite

@@ -1,9 +1,9 @@
 """The optimizers, as graph code. They follow PyTorch's conventions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from math import inf, log
-from typing import Literal, get_args
+from math import inf, isfinite, log
+from typing import Any, Literal, get_args
 
 from . import build as b
 from .errors import NetcError
@@ -33,19 +33,45 @@ class Optimizer:
     epsilon: float = 1e-8
 
     def __post_init__(self) -> None:
-        methods = ", ".join(get_args(Method))
-        for holds, message in (
-            (self.method in get_args(Method), f"no optimizer is called {self.method}: {methods}"),
-            (self.lr is None or 0 < self.lr < inf, f"lr must be positive, not {self.lr}"),
-            (self.clip is None or 0 < self.clip < inf, f"clip must be positive, not {self.clip}"),
-            (0 <= self.weight_decay < inf, f"weight decay can't be {self.weight_decay}"),
-            (0 <= self.momentum < 1, f"momentum must lie in [0, 1), not {self.momentum}"),
-            (all(0 < x < 1 for x in self.betas), f"betas must lie in (0, 1), not {self.betas}"),
-            (0 < self.epsilon < inf, f"epsilon must be positive, not {self.epsilon}"),
-            (not self.nesterov or self.method == "momentum", "nesterov needs optimizer momentum"),
-        ):
-            if not holds:
-                raise NetcError(message)
+        if self.method not in get_args(Method):
+            raise NetcError(f"no optimizer is called {self.method}: {', '.join(get_args(Method))}")
+        for name, (needed, holds) in _VALID.items():
+            if not holds(value := getattr(self, name)):
+                raise NetcError(f"{name.replace('_', ' ')} must be {needed}, not {value!r}")
+        object.__setattr__(self, "betas", tuple(self.betas))
+        for name, method in _READ_ONLY_BY.items():
+            if self.method != method and getattr(self, name) != getattr(Optimizer, name):
+                raise NetcError(f"{name} needs optimizer {method}: {self.method} would ignore it")
+
+
+def is_finite(value: Any) -> bool:
+    try:
+        return isfinite(value)
+    except TypeError:
+        return False
+
+
+def _is_positive(value: Any, below: float = inf) -> bool:
+    return is_finite(value) and 0 < value < below
+
+
+_VALID: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "lr": ("a positive number", lambda x: x is None or _is_positive(x)),
+    "clip": ("a positive number", lambda x: x is None or _is_positive(x)),
+    "epsilon": ("a positive number", _is_positive),
+    "weight_decay": ("0 or a positive number", lambda x: x == 0 or _is_positive(x)),
+    "momentum": ("a number in [0, 1)", lambda x: x == 0 or _is_positive(x, below=1)),
+    "betas": (
+        "two numbers in (0, 1)",
+        lambda x: hasattr(x, "__len__") and [_is_positive(beta, 1) for beta in x] == [True, True],
+    ),
+}
+_READ_ONLY_BY: dict[str, Method] = {
+    "momentum": "momentum",
+    "nesterov": "momentum",
+    "betas": "adamw",
+    "epsilon": "adamw",
+}
 
 
 def update(
@@ -82,7 +108,7 @@ def update(
                     direction = gradient + optimizer.momentum * direction
             else:
                 direction = _decayed(gradient, param, decay)
-            params[param] = param - rate * direction
+            params[param] = _within(param - rate * direction, declaration(param).range)
 
     if optimizer.method == "adamw":
         state[steps] = count
@@ -100,6 +126,12 @@ def _clipped(gradients: Mapping[Node, Node], limit: float) -> dict[Node, Node]:
 
 def _decayed(direction: Node, param: Node, decay: float) -> Node:
     return direction + decay * param if decay else direction
+
+
+def _within(param: Node, valid: Range) -> Node:
+    """A step stops at the end of the param's range, beyond which the net has no meaning."""
+    param = b.binary("maximum", param, valid.low) if valid.low > -inf else param
+    return b.binary("minimum", param, valid.high) if valid.high < inf else param
 
 
 def _slot(name: str, shape: Shape, within: Range) -> Node:

@@ -198,3 +198,26 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch, failure
 def test_a_wrong_option_is_refused(call):
     with pytest.raises(NetcError):
         call()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda net: netc.load(None), "expected a net's name or path, not NoneType"),
+        (lambda net: netc.loads(b"net"), "expected a net's source as text, not bytes"),
+        (lambda net: net.init(seed=None), "seed must be a whole number of at least 0, not None"),
+        (lambda net: net.init(seed=1.5), "seed must be a whole number"),
+        (lambda net: net.lower(batch=2.0), "batch must be a whole number of at least 1"),
+        (lambda net: netc.Optimizer(lr="0.1"), "lr must be a positive number, not '0.1'"),
+        (lambda net: netc.Optimizer("adamw", betas=0.9), "betas must be two numbers"),
+        (lambda net: netc.Optimizer("adamw", betas=(0.9,)), "betas must be two numbers"),
+        (lambda net: netc.Optimizer("sgd", momentum=0.5), "momentum needs optimizer momentum"),
+        (lambda net: netc.Optimizer("momentum", epsilon=1), "epsilon needs optimizer adamw"),
+        (lambda net: net.compile_grad()("w.safetensors"), "weights must be a dict of arrays"),
+        (lambda net: net.compile_step()(net.init(), None, lr=1), "optimizer state must be a dict"),
+        (lambda net: net.compile_step()(net.init(), {}, lr=np.nan), "lr must be a finite number"),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_refused_by_name(call, message):
+    with pytest.raises(netc.NetcError, match=message):
+        call(netc.loads("net n(x: [4]) { x |> dense(2) }"))

@@ -37,20 +37,30 @@ def calibrate(training: Program, arguments: dict[str, Array], rng: np.random.Gen
     clamped = thresholds(sweep.graph)
     latest: Node | None = None  # the weight of the last product, until a clamp follows it
     normalised = False
+    excess = 1.0  # by which shrinking a frozen variance has magnified what it normalises
     for node in sweep:
         if is_product(node) and (weight := _free_weight(sweep, node)):
             _scale(sweep, latest := weight, 1 / _root_mean_square(sweep[node]))
             sweep.settle(node)
-        elif latest and (guarded := _guarded_root(node)):
-            _expose_epsilon(sweep, latest, *guarded)
-            latest, normalised = None, True
+            excess = 1.0
+        elif guarded := _guarded_root(node):
+            variance, goal = guarded[0], _visible_variance(guarded[1])
+            if stored := _free(sweep, variance, "state"):
+                excess = np.sqrt(_shrink_stored(sweep, stored, goal))
+            elif latest:
+                _shrink_layer(sweep, latest, variance, goal)
+                latest, normalised = None, True
+        elif excess > 1 and (scale := _own_scale(sweep, node)):
+            _scale(sweep, scale, 1 / excess)
+            excess = 1.0
         if node in clamped:
             if bias := free_bias(sweep, node):
                 if normalised:
                     bias.move(sweep, np.full(bias.param.shape, _LIFT))
                 reach_both_sides(sweep, node, bias, clamped[node], rng)
-            elif latest and is_product(node):  # no bias: grow the layer until it gets there
-                _scale(sweep, latest, max(1, *(abs(kink) / 2 for kink in clamped[node])))
+            elif grown := _own_scale(sweep, node) or latest:  # no bias: grow until it gets there
+                size = max(map(abs, clamped[node])) / 2
+                _scale(sweep, grown, max(1, size / _root_mean_square(sweep[node])))
             sweep.settle(node)
             latest, normalised = None, False
     for old, new in training.updates.items():
@@ -58,12 +68,20 @@ def calibrate(training: Program, arguments: dict[str, Array], rng: np.random.Gen
 
 
 def _free_weight(sweep: Sweep, product: Node) -> Node | None:
-    for x in product.operands:
-        while isinstance(x.op, p.Reshape | p.Transpose | p.Reverse):
-            x = x.operands[0]
-        if isinstance(x.op, p.Argument) and x.op.role == "param" and x not in sweep.settled:
-            return x
-    return None
+    return next(filter(None, (_free(sweep, x, "param") for x in product.operands)), None)
+
+
+def _own_scale(sweep: Sweep, node: Node) -> Node | None:
+    scales = node.op in (p.Binary("multiply"), p.Binary("divide"))
+    return _free_weight(sweep, node) if scales else None
+
+
+def _free(sweep: Sweep, x: Node, role: p.Role) -> Node | None:
+    """The argument of which x is a rearrangement, if it may still be changed."""
+    while isinstance(x.op, p.Reshape | p.Transpose | p.Reverse | p.Broadcast):
+        x = x.operands[0]
+    free = isinstance(x.op, p.Argument) and x.op.role == role and x not in sweep.settled
+    return x if free else None
 
 
 def _guarded_root(node: Node) -> tuple[Node, float] | None:
@@ -76,10 +94,20 @@ def _guarded_root(node: Node) -> tuple[Node, float] | None:
     return None
 
 
-def _expose_epsilon(sweep: Sweep, weight: Node, variance: Node, epsilon: float) -> None:
-    """Shrink a layer that is about to be normalised, until ε is a visible part of its variance."""
-    # Below this, the layer would be lost in its own bias.
-    goal = max(_VARIANCE_IN_EPSILONS * epsilon, 1e-4)
+def _visible_variance(epsilon: float) -> float:
+    """One of which ε is a visible part. Below 1e-4, a layer would be lost in its own bias."""
+    return max(_VARIANCE_IN_EPSILONS * epsilon, 1e-4)
+
+
+def _shrink_stored(sweep: Sweep, variance: Node, goal: float) -> float:
+    """Shrink a variance that no batch updates, and say by what factor."""
+    factor = max(1, float(np.median(sweep.argument(variance))) / goal)
+    _scale(sweep, variance, 1 / factor)
+    return factor
+
+
+def _shrink_layer(sweep: Sweep, weight: Node, variance: Node, goal: float) -> None:
+    """Shrink the layer that is about to be normalised."""
     before, old = float(np.median(sweep[variance])), sweep.argument(weight)
     if before > goal:
         _scale(sweep, weight, np.sqrt(goal / before))

@@ -7,6 +7,7 @@ jump; the decisions that are too close to call are listed instead.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from ..graph.cost import is_product
 from ..graph.graph import Graph
 from ..graph.node import Node
-from ..graph.primitives import Constant
+from ..graph.primitives import Binary, Constant
 from ..graph.types import REAL
 from ..semantics.arrays import Array
 from ..semantics.evaluate import Arguments, batch_of, interpret, value_of
@@ -39,6 +40,8 @@ class Reference:
     values: list[Array]
     envelopes: list[Array]
     """The largest error in the row, as the root mean square over the noisy runs."""
+    cells: list[Array]
+    """The same for each cell by itself."""
     open: list[OpenDecision]
     """The closest first."""
 
@@ -76,6 +79,8 @@ def reference(
         if coarse:
             noises = [_relative(x, coarse) for x in exact]
             noisy = [[x + n.draw(rng) for x, n in zip(xs, noises, strict=True)] for xs in noisy]
+        if node.op == Binary("power"):  # a negative number has only whole powers
+            noisy = [[base, np.where(base < 0, exact[1], power)] for base, power in noisy]
         copies = [value_of(node, x, arguments, batch) if x else value for x in noisy]
         if (size := spread(node, exact, value, batch)) is not None:
             size = np.hypot(unit * size, coarse * value) if coarse else unit * size
@@ -84,9 +89,11 @@ def reference(
         return [value, *copies]
 
     results = interpret(graph, step)
-    envelopes = [_envelope(value, copies, unit, precision) for value, *copies in results]
+    rows, cells = zip(
+        *(_envelopes(x, copies, unit, precision) for x, *copies in results), strict=True
+    )
     undecided.sort(key=lambda decision: decision.margin)
-    return Reference([lanes[0] for lanes in results], envelopes, undecided)
+    return Reference([lanes[0] for lanes in results], list(rows), list(cells), undecided)
 
 
 def largest(array: Array) -> Array:
@@ -94,15 +101,23 @@ def largest(array: Array) -> Array:
     return np.abs(array).reshape(len(array), -1).max(axis=1)
 
 
-def _envelope(value: Array, copies: list[Array], unit: float, precision: Precision) -> Array:
+def root_mean_square(arrays: Sequence[Array]) -> Array:
+    """Cell by cell, and without squaring what would overflow."""
+    return reduce(np.hypot, arrays) / np.sqrt(len(arrays))
+
+
+def _envelopes(
+    value: Array, copies: list[Array], unit: float, precision: Precision
+) -> tuple[Array, Array]:
     if value.dtype.kind != "f":
-        return np.zeros(len(value))
+        return np.zeros(len(value)), np.zeros(value.shape)
     finite = np.isfinite(value)
+    floor = ONE_ROUNDING * np.abs(np.where(finite, value, 0))
     with np.errstate(all="ignore"):
-        moved = np.array([largest(np.where(finite, x - value, 0)) for x in copies]) / unit
-        units = np.hypot.reduce(moved) / np.sqrt(len(copies))
-    floor = ONE_ROUNDING * largest(np.where(finite, value, 0))
-    return precision.unit * np.maximum(units, floor) + precision.tiny
+        moved = [np.where(finite, x - value, 0) / unit for x in copies]
+        rows = np.maximum(root_mean_square([largest(x) for x in moved]), largest(floor))
+        cells = np.maximum(root_mean_square(moved), floor)
+    return precision.unit * rows + precision.tiny, precision.unit * cells
 
 
 def _relative(value: Array, size: float) -> Noise:

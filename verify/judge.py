@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ..graph.node import Node
 from ..semantics.arrays import Array, held
 from ..semantics.evaluate import Arguments, batch_of, interpret, value_of
 from .decisions import OpenDecision
-from .envelope import Watcher, largest, reference
+from .envelope import Watcher, largest, reference, root_mean_square
 from .report import Row, Status
 from .rounding import FLOAT64, K, Precision
 
@@ -19,6 +20,8 @@ _FLIPS_TRIED = (4, 16, 64)
 _CLOSE = 8
 """A failure by fewer tolerances than this waits for a better estimate of the envelope."""
 _FURTHER_PASSES = 4
+_NOISIER = 64
+"""How far a row's envelope may exceed a cell's own. It also covers the scatter of so few runs."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,20 @@ class Judge:
 
     @property
     def tolerances(self) -> list[Array]:
+        """One for each row of each result."""
         return [K * envelope for envelope in self.reference.envelopes]
+
+    @cached_property
+    def cell_tolerances(self) -> list[Array]:
+        """A cell has its row's tolerance, unless that is set by cells far noisier than itself.
+
+        One that no noisy run moves, as behind a ReLU, gives no measure of its own.
+        """
+        least = self.precision.tiny * _NOISIER
+        return [
+            np.where(cells.T > 0, np.minimum(rows, K * (_NOISIER * cells.T + least)), rows).T
+            for rows, cells in zip(self.tolerances, self.reference.cells, strict=True)
+        ]
 
     def __call__(self, results: Sequence[Array]) -> Judgement:
         actual = [held(x, r.node.type) for x, r in zip(results, self.graph.results, strict=True)]
@@ -58,12 +74,14 @@ class Judge:
 
     def _refine(self) -> None:
         """A few noisy runs can underestimate the envelope of a small result. More can't."""
-        passes = [self.reference.envelopes] + [
-            reference(self.graph, self.arguments, self.precision, self._rng).envelopes
+        passes = [self.reference] + [
+            reference(self.graph, self.arguments, self.precision, self._rng)
             for _ in range(_FURTHER_PASSES)
         ]
-        pooled = [np.hypot.reduce(x) / np.sqrt(len(x)) for x in zip(*passes, strict=True)]
-        self.reference, self._refined = replace(self.reference, envelopes=pooled), True
+        rows = list(map(root_mean_square, zip(*(x.envelopes for x in passes), strict=True)))
+        cells = list(map(root_mean_square, zip(*(x.cells for x in passes), strict=True)))
+        self.reference, self._refined = replace(self.reference, envelopes=rows, cells=cells), True
+        del self.cell_tolerances
 
     def _judge(self, actual: list[Array]) -> Judgement:
         """Against the denotation, with open decisions taken whichever way explains the device."""
@@ -128,7 +146,7 @@ class Judge:
         return self._flipped[tuple(flips)]
 
     def _rows(self, actual: list[Array], expected: list[Array]) -> list[Row]:
-        each = zip(self.graph.results, actual, expected, self.tolerances, strict=True)
+        each = zip(self.graph.results, actual, expected, self.cell_tolerances, strict=True)
         return [row for result in each for row in self._rows_of(*result)]
 
     def _rows_of(
@@ -137,11 +155,10 @@ class Judge:
         # θ′ differs from the denotation's by just as much as the step does, but is far larger.
         judged = self.arguments[result.name] - expected if result.role == "param" else expected
         sizes = largest(np.where(np.isfinite(judged), judged, 0)).astype(float)
-        errors = difference(actual, expected)
+        each = zip(sizes, _gaps(actual, expected), tolerances, strict=True)
         rows: list[Row] = []
-        for example, (size, error, tolerance) in enumerate(
-            zip(sizes, errors, tolerances, strict=True)
-        ):
+        for example, (size, gaps, allowed) in enumerate(each):
+            error, tolerance = _worst(np.ravel(gaps), np.ravel(allowed))
             status: Status = "ok"
             if not np.isfinite(tolerance) or not np.isfinite(expected[example]).any():
                 status = "wrong" if error > tolerance else "undecided"
@@ -156,11 +173,26 @@ class Judge:
 
 
 def difference(actual: Array, expected: Array) -> Array:
-    """The largest in each row. A NaN or an infinity matches its like, and nothing else."""
+    """The largest in each row."""
+    return largest(_gaps(actual, expected))
+
+
+def _gaps(actual: Array, expected: Array) -> Array:
+    """A NaN or an infinity matches its like, and nothing else."""
     with np.errstate(all="ignore"):
         gap = np.subtract(actual, expected, dtype=np.float64)
     alike = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    return largest(np.where(alike, 0, np.where(np.isnan(gap), np.inf, gap)))
+    return np.where(alike, 0, np.where(np.isnan(gap), np.inf, np.abs(gap)))
+
+
+def _worst(gaps: Array, allowed: Array) -> tuple[float, float]:
+    """The error and the tolerance of the cell that fails by most, or else the largest of each."""
+    failing = np.flatnonzero(gaps > allowed)
+    if not len(failing):
+        return gaps.max(), allowed.max()
+    with np.errstate(all="ignore"):
+        cell = failing[np.argmax(gaps[failing] / allowed[failing])]
+    return gaps[cell], allowed[cell]
 
 
 def _failures(rows: list[Row]) -> int:

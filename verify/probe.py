@@ -68,10 +68,11 @@ def draw_optimizer(
         size = sizes.get(param, typical)
         match slot:
             case "rate" if "optimizer.steps" in drawn:  # Adam's step has size 1 at any gradient
-                value = _near_one(x, rng)
+                value = _near_one(x, rng) * _in_room(1, graph, weights, dict.fromkeys(sizes, 1))
             case "rate":
                 ratios = [np.abs(weights[name]).mean() / sizes[name] for name in sizes]
-                value = _near_one(x, rng) * np.clip(np.median(ratios), 1, 1e4)
+                rate = float(np.clip(np.median(ratios), 1, 1e4))
+                value = _near_one(x, rng) * _in_room(rate, graph, weights, sizes)
             case "steps":
                 value = rng.integers(1, 8, ())
             case "square":
@@ -80,6 +81,15 @@ def draw_optimizer(
                 value = rng.standard_normal(x.type.shape) * size
         drawn[x.name] = np.asarray(value, np.float32)
     return drawn
+
+
+def _in_room(rate: float, graph: Graph, weights: Arguments, sizes: Mapping[str, float]) -> float:
+    """A step that stops at the end of a param's range says nothing of its gradient."""
+    for x in graph.taking("param"):
+        room = np.minimum(weights[x.name] - x.range.low, x.range.high - weights[x.name])
+        if x.name in sizes and (typical := float(np.median(room))) > 0:
+            rate = min(rate, typical / sizes[x.name] / 8)
+    return rate
 
 
 def _weight(argument: Argument, rng: np.random.Generator) -> Array:

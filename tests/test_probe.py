@@ -1,0 +1,87 @@
+"""Nets on which a plainer probe or tolerance would miss a fault, or doubt sound code."""
+
+import faults
+import numpy as np
+import pytest
+
+import netc
+from netc.graph import build as b
+from netc.graph import primitives as p
+
+
+def net(body, x="[4, 6, 6]", more=""):
+    return netc.loads(f"net n(x: {x}) {{ {body} }} {more}")
+
+
+def verdict_with(monkeypatch, fault, subject, **options):
+    assert subject.verify(target="portable", **options).verdict == "faithful"
+    faults.break_lowering(monkeypatch, fault)
+    return subject.verify(target="portable", **options).verdict
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "x |> conv2d(8, 3) |> avg_pool(2)",
+        "x |> conv2d(8, 3, bias = false) |> max_pool(2)",
+        "x |> flatten |> dense(32) |> rms_norm",
+        "(x + (x |> conv2d(4, 3, bias = false)))",
+    ],
+)
+def test_a_ceiling_is_reached_where_no_bias_feeds_it(monkeypatch, before):
+    no_ceiling = faults.once(lambda x: x.op == p.Binary("minimum"), lambda x: x.operands[1])
+    assert verdict_with(monkeypatch, no_ceiling, net(f"{before} |> relu6")) == "unfaithful"
+
+
+def test_epsilon_shows_under_frozen_statistics(monkeypatch):
+    frozen = net("x |> conv2d(8, 3) |> batch_norm(frozen = true) |> relu |> flatten |> dense(5)")
+    assert verdict_with(monkeypatch, faults.stem_epsilon, frozen) == "unfaithful"
+
+
+def test_one_huge_cell_lends_the_others_no_tolerance(monkeypatch):
+    masked = net("(x |> dense(4)) + tensor([0, 0, 0, -1e6])", "[8]")
+    off = faults.once(lambda x: isinstance(x.op, p.Dot), lambda x: x * 1.01)
+    assert verdict_with(monkeypatch, off, masked) == "unfaithful"
+
+
+def test_a_whole_power_of_a_negative_number_has_a_gradient():
+    assert net("(x |> dense(6)) ** 2 |> dense(3)", "[8]").verify(mode="grad").verdict == "faithful"
+
+
+def test_a_layer_behind_a_stopped_gradient_is_seen():
+    subject = net("x |> dense(6) |> stop_gradient |> dense(3)", "[8]")
+    assert [subject.verify(mode=mode).verdict for mode in ("infer", "grad")] == ["faithful"] * 2
+
+
+def test_a_layer_behind_an_argmax_is_seen(monkeypatch):
+    negated = faults.once(lambda x: isinstance(x.op, p.Dot), lambda x: -x)
+    subject = net("x |> dense(10) |> argmax(0)", "[8]")
+    assert verdict_with(monkeypatch, negated, subject) == "unfaithful"
+
+
+def test_a_decision_that_no_error_would_change_is_blind():
+    assert net("tanh(x |> dense(3)) > 2", "[8]").verify().verdict == "inconclusive"
+
+
+RANGED = "param gain: [] = 0.5 within (0.25, 0.75); (x |> dense(3)) * gain"
+
+
+@pytest.mark.parametrize("engine", ["reference", "xla"])
+def test_a_step_stops_at_the_end_of_a_range(engine):
+    subject = net(RANGED, "[8]")
+    step, x = subject.compile_step(engine=engine), np.ones((1, 8))
+    ends = [step(subject.init(), {}, x, [y], lr=1e3).weights["gain"] for y in np.eye(3)]
+    assert set(map(float, ends)) == {0.25, 0.75}
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_the_end_of_a_range_hides_no_step(monkeypatch, optimizer):
+    def longer(node):
+        start, step = node.operands
+        return start - step * b.constant(1.01)
+
+    def is_step(node):
+        return node.op == p.Binary("subtract") and node.origin.path == "optimizer.gain"
+
+    fault, options = faults.once(is_step, longer), {"mode": "train", "optimizer": optimizer}
+    assert verdict_with(monkeypatch, fault, net(RANGED, "[8]"), **options) == "unfaithful"
