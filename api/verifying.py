@@ -10,7 +10,7 @@ from ..graph.errors import NetcError
 from ..graph.modes import Mode
 from ..graph.optimizers import Method, Optimizer
 from ..graph.options import DType, Target
-from .choices import as_optimizer, check_running, choose
+from .choices import as_optimizer, check_running, choose, whole
 
 if TYPE_CHECKING:
     from ..convert.fitting import LoadedWeights
@@ -56,6 +56,7 @@ def verify(
     from .compiled import given_examples
 
     choose(mode=(mode, Mode), engine=(engine, Engine))
+    whole(batch=(_BATCH if batch is None else batch, 1), seed=(seed, 0))
     check_running(engine, target, dtype or "f32")
     if module is None and binding is not None:
         raise NetcError("a binding needs the module that it is for")
@@ -72,10 +73,10 @@ def verify(
         training=net.thawed().program(training=True),
         mode=mode,
         optimizer=as_optimizer(optimizer),
-        batch=_agreed(counts),
+        batch=int(_agreed(counts)),
         dtype=dtype or "f32",
         target=target,
-        seed=seed,
+        seed=int(seed),
         weights=loaded.tensors if loaded else None,
         given=given,
         checksums=checksums,
@@ -85,7 +86,7 @@ def verify(
     if module is None:
         return _signed(harness.verify(case, backend=backend(engine, device)), engine, device)
     with Isolated(engine, device) as host:  # someone else's module may crash its engine
-        case = _with_module(case, read_module(module, max(case.batch, 1)), binding, dtype, loaded)
+        case = _with_module(case, read_module(module, case.batch), binding, dtype, loaded)
         _agreed(counts | {"the module takes a batch of": case.batch})
         return _signed(harness.verify(case, backend=host), engine, device)
 

@@ -36,7 +36,10 @@ def verify(
     engine: Annotated[verifying.Engine, Option(help="What runs the code.")] = "xla",
     device: o.Device = None,
     weights: o.Weights = None,
-    input: o.Input = None,
+    input: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A prepared .npy, a .npz by name, or a photo (repeatable)."),
+    ] = None,
     seed: o.Seed = 0,
     checksums: Annotated[
         bool, Option("--checksums", help="Check the code's checksums too.")
@@ -71,6 +74,7 @@ def verify(
 ) -> None:
     """Test that the compiled net, or anyone's module, computes the net's denotation."""
     from ..runtime.files import write_atomically
+    from ..runtime.photos import is_photo
     from ..verify.reproducer import check_vacant
     from .report import show_report
 
@@ -89,11 +93,13 @@ def verify(
             terminal.line(f"wrote {draft_binding}: check each line, then give it as --binding")
         return
 
-    o.protect(html, net, *filter(None, (module, binding, input)), weights=weights)
+    o.protect(html, net, *filter(None, (module, binding)), *input or (), weights=weights)
     if html and not html.parent.is_dir():
         raise NetcError(f"can't write {html}: there is no folder {html.parent}")
     if reproducer:
         check_vacant(reproducer)
+    if input and not weights and all(map(is_photo, input)):
+        raise NetcError("a photo needs the --weights that say how it is prepared")
     loaded = source.open_weights(weights, dtype or "f64") if weights else None
     report = source.verify(
         batch,
@@ -102,7 +108,7 @@ def verify(
         dtype=dtype,
         optimizer=rule,
         weights=loaded,
-        inputs=o.examples(source, [input], loaded and loaded.preprocessing) if input else None,
+        inputs=o.examples(source, input, loaded and loaded.preprocessing) if input else None,
         seed=seed,
         engine=engine,
         device=device,

@@ -139,10 +139,24 @@ def test_a_scalar_param_has_its_derivative_checked():
     assert net.verify(mode="grad", target="portable").ok
 
 
-def test_a_rate_too_small_to_show_the_step_is_inconclusive():
-    report = netc.loads(NORMED).verify(mode="train", optimizer=Optimizer(lr=1e-9))
+@pytest.mark.parametrize("constant", [None, 1e-3])
+def test_a_rate_too_small_to_show_the_step_hides_no_fault(monkeypatch, constant):
+    def doubled(node, _):
+        return 2 * node if constant and b.filled_with(node) == constant else None
+
+    faults.break_lowering(monkeypatch, lambda graph: rewrite(graph, doubled))
+    optimizer = Optimizer(lr=1e-9, weight_decay=1e-3)
+    report = netc.loads(NORMED).verify(mode="train", optimizer=optimizer, target="portable")
+    assert report.verdict == ("unfaithful" if constant else "faithful")
+    assert [bool(run.wrong) for run in report.runs] == [False, bool(constant)]
+    assert "shows only where the rate is an argument" in report.notes[0]
+
+
+def test_a_tolerance_larger_than_its_result_is_inconclusive():
+    net = netc.loads("net n(x: [8]) -> [8] { x |> for i in 0..5 { sin(30 * (it |> dense(8))) } }")
+    report = net.verify(mode="grad", target="portable")
     assert report.verdict == "inconclusive"
-    assert "larger --lr" in report.doubts[0]
+    assert any("larger than the result itself" in doubt for doubt in report.doubts)
 
 
 def at_kinks(count):

@@ -5,13 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..graph import primitives as p
 from ..graph.graph import Graph
+from ..graph.node import Node
+from ..graph.types import REAL
 from ..semantics.arrays import Array
-from ..semantics.evaluate import Arguments, batch_of, groups
+from ..semantics.evaluate import Arguments, batch_of, groups, is_one_example_function
 from .envelope import Watcher
 from .judge import Judge, Judgement
 from .report import Row
 from .rounding import Precision
+
+MOVES = p.Reshape | p.Transpose | p.Broadcast | p.Replicate | p.StopGradient
+"""The primitives that only show their operand's cells another way."""
+_BYTES_A_CELL = 32
+"""Float64, in the denotation and in each of its three noisy copies."""
 
 
 @dataclass(frozen=True)
@@ -54,3 +62,19 @@ def judged(batch: Sequence[Group], values: Sequence[Array]) -> Judgement:
 def worst_group(batch: Sequence[Group], rows: Sequence[Row]) -> Group:
     example = max(rows, key=lambda row: row.severity).example or 0
     return next(group for group in batch if example in group.examples)
+
+
+def working_set(graph: Graph, batch: int) -> int:
+    """At least so many bytes are in use at once, while the examples that go together are judged."""
+    count = 1 if is_one_example_function(graph) else batch
+    results = {result.node for result in graph.results}
+
+    def cells(node: Node) -> int:
+        computed = node.operands and node.type.kind == REAL and not isinstance(node.op, MOVES)
+        return node.type.size * (count if node.type.per_example else 1) if computed else 0
+
+    live = most = 0
+    for node in graph.nodes:
+        most = max(most, live := live + cells(node))
+        live -= sum(cells(x) for x in {*node.operands} - results if graph.users[x][-1] is node)
+    return _BYTES_A_CELL * most

@@ -11,10 +11,11 @@ from ..graph.optimizers import Optimizer
 from ..graph.program import Program
 from ..lower import DType, Target
 from ..lower.deploy import normalising
-from ..runtime.memory import footprint
+from ..runtime.memory import footprint, require
 from ..semantics.arrays import Array
 from ..semantics.evaluate import Arguments, denote
 from . import probe
+from .batch import working_set
 from .clamps import clear_kinks
 from .foreign.bind import Bound
 
@@ -56,10 +57,15 @@ class Case:
             return without_checksums(self.graph(self.optimizer))
         return modes.objective(self.program)
 
+    def check_memory(self) -> None:
+        graph = without_checksums(self.graph(self.optimizer))
+        footprint(graph, 4, compiled=True).require(self.batch)
+        what = f"verifying {graph.name} at a batch of {self.batch:,}"
+        require(working_set(graph, self.batch), what)
+
     def forward_arguments(self) -> dict[str, Array]:
         forward = self.forward_graph()
         forward.check_batch(self.batch)
-        footprint(forward, 8, compiled=False).require(self.batch)
         arguments = probe.draw_examples(forward.signature, self.batch, self.seed, self.given)
         if self.weights is not None:
             return arguments | dict(self.weights)
@@ -78,23 +84,28 @@ class Case:
         results = zip(backward.results, denote(backward, arguments), strict=True)
         gradients = {result.name: value for result, value in results if result.role == "gradient"}
         norm = float(np.sqrt(sum(np.vdot(g, g) for g in gradients.values())))
-        for label, limit in self._limits(norm):
-            graph = self.graph(replace(self.optimizer, clip=limit))
+        for label, optimizer in self._optimizers(norm):
+            graph, limit = self.graph(optimizer), optimizer.clip
             factor = limit / norm if limit is not None and limit < norm else 1
             clipped = {name: factor * g for name, g in gradients.items()}
             yield label, graph, probe.draw_optimizer(graph, arguments, clipped, self.seed)
 
-    def _limits(self, norm: float) -> Iterator[tuple[str, float | None]]:
-        """The limit of clipping is a constant, so its other side takes a second module."""
-        clip = self.optimizer.clip
-        if clip is None or not 0 < norm < np.inf:
-            yield "", clip
-            return
+    def _optimizers(self, norm: float) -> Iterator[tuple[str, Optimizer]]:
+        """A constant of the module may hide a fault, so netc also judges modules with others.
+
+        A small rate hides the step in the rounding of θ′, and a limit hides one side of clipping.
+        """
+        clip, free = self.optimizer.clip, replace(self.optimizer, lr=None)
         sides = ", clipping", ", not clipping"
-        yield sides[norm < clip], clip
-        if not self.foreign:
+        two_sided = clip is not None and 0 < norm < np.inf
+        yield sides[norm < clip] if clip and two_sided else "", self.optimizer
+        if self.foreign:
+            return
+        if free != self.optimizer:
+            yield ", the rate as an argument", free
+        if clip and two_sided:
             moved = norm / 2 if norm < clip else 2 * norm
-            yield f"{sides[norm >= clip]} (limit moved to {moved:.3g})", moved
+            yield f"{sides[norm >= clip]} (limit moved to {moved:.3g})", replace(free, clip=moved)
 
 
 def without_checksums(graph: Graph) -> Graph:

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 
-import numpy as np
-
 from ..graph import checksums, modes
 from ..graph.graph import Graph
 from ..graph.node import Node
@@ -17,13 +15,13 @@ from ..runtime.backend import Backend, EngineFailure
 from ..runtime.weights import generator
 from ..semantics.evaluate import Arguments, examples
 from ..version import VERSION
-from . import tf32
+from . import doubts, tf32
 from .batch import Group, grouped, judged, worst_group
 from .case import Case, without_checksums
 from .clamps import Coverage
 from .derivative import check_derivatives
 from .foreign.bind import side_by_side
-from .judge import Judge
+from .judge import Judge, Judgement
 from .report import Pairing, Report, Row, Run, Sight
 from .rounding import PRECISIONS, K
 from .sight import sensitivities, smallest_errors
@@ -42,6 +40,7 @@ def verify(
 ) -> Report:
     """Judge the subjects of the case's graph: by default its module, or all that netc ships."""
     trial = _Trial(case, backend or backends.backend())
+    case.check_memory()
     arguments = case.forward_arguments()
     for label, graph, further in case.trials(arguments):
         complete = checked("probe", graph.signature, arguments | further, REAL_DTYPES[case.dtype])
@@ -61,9 +60,11 @@ class _Trial:
     """Gathers the findings of one verification."""
 
     def __init__(self, case: Case, backend: Backend) -> None:
-        self.case, self.backend = case, backend
+        self.case, self.backend, self.facts = case, backend, backend.facts
+        self.surveyor = tf32.Surveyor(backend)
         self.rng = generator(case.seed, "noise")
         self.runs: list[Run] = []
+        self.telling: list[Row] = []
         self.doubts: list[str] = []
         self.notes: list[str] = []
         self.coverage = Coverage()
@@ -107,9 +108,9 @@ class _Trial:
 
         judgement = judged(groups(dtype), values)
         if code and dtype == "f32":
-            has_tf32 = self.backend.facts.has_tf32
+            has_tf32 = self.facts.has_tf32
             if any(row.status in ("wrong", "undecided") for row in judgement.rows):
-                run = replace(run, tf32=(found := tf32.survey(code.text, self.backend)))
+                run = replace(run, tf32=(found := self.surveyor(code.text)))
                 if found.allowed and not found.forbidden and (has_tf32 or found.taken):
                     judgement = judged(groups(dtype := "tf32"), values)
             elif has_tf32 and tf32.allowing(code.text):
@@ -117,9 +118,7 @@ class _Trial:
                     f"{run.target} allows TF32, which this device has, yet it meets the "
                     "tolerances of float32"
                 )
-        self.doubts += (
-            [judgement.doubt] if judgement.doubt else _doubts(dtype, judgement.rows, arguments)
-        )
+        self._weigh(judgement, graph, arguments, dtype)
         run = replace(
             run,
             precision=dtype,
@@ -133,6 +132,27 @@ class _Trial:
             where = diagnose(code, arguments, group, run.rows, self.backend, self.case.sources)
             return replace(run, where=where)
         return run
+
+    def _weigh(
+        self, judgement: Judgement, graph: Graph, arguments: Arguments, dtype: DType
+    ) -> None:
+        """Note what the rows can't show, and keep those that do."""
+        lost = doubts.lost_steps(judgement.rows, arguments, dtype)
+        rows = [row for row in judgement.rows if row not in lost] if lost else judgement.rows
+        self.telling += rows
+        self.doubts += [judgement.doubt] if judgement.doubt else doubts.on_results(rows, dtype)
+        constant = not graph.taking("rate")
+        hidden = [f"the step of {some(row.result for row in lost)}"] * bool(lost)
+        if constant and not lost and doubts.loses_decay(self.case.optimizer, rows, dtype):
+            hidden.append("weight decay")
+        for what in hidden:
+            said = f"{what} is lost in the rounding of the weight itself"
+            if not constant:
+                self.doubts.append(said)
+            elif self.case.foreign:
+                self.doubts.append(f"{said}: export it with a larger rate, or one that it takes")
+            else:
+                self.notes.append(f"{said}, and shows only where the rate is an argument")
 
     def _look(self, judge: Judge) -> None:
         """Note how well this group of examples shows each layer."""
@@ -149,10 +169,10 @@ class _Trial:
         return [node.origin.path for node, moves in self.sight.items() if moves < 1]
 
     def report(self, derivatives: Sequence[Row]) -> Report:
-        case, foreign, facts = self.case, self.case.foreign, self.backend.facts
-        doubts, notes = list(self.doubts), list(self.notes)
+        case, foreign, facts = self.case, self.case.foreign, self.facts
+        notes = self.notes
         if unseen := self._unseen():
-            doubts.append(
+            self.doubts.append(
                 f"the result is blind to {some(unseen)}: under these weights and inputs, "
                 "an error as large as the layer's own output would pass"
             )
@@ -161,8 +181,7 @@ class _Trial:
         if foreign and foreign.module.dynamic:
             notes.append(f"the module takes any batch, and was refined to one of {case.batch}")
         pairs = side_by_side(foreign, case.graph(case.optimizer)) if foreign else []
-        rows = [row for run in self.runs for row in run.rows]
-        sees_layers = any(row.role in ("output", "loss") for row in rows)
+        sees_layers = any(row.role in ("output", "loss") for row in self.telling)
         return Report(
             net=case.program.name,
             mode=case.mode,
@@ -173,37 +192,10 @@ class _Trial:
             versions={"netc": VERSION, **facts.versions, "numpy": version("numpy")},
             k=K,
             runs=tuple(self.runs),
-            sight=Sight(*smallest_errors(rows, self.sight if sees_layers else {})),
+            sight=Sight(*smallest_errors(self.telling, self.sight if sees_layers else {})),
             derivatives=tuple(derivatives),
-            doubts=tuple(dict.fromkeys(doubts)),
+            doubts=tuple(dict.fromkeys(self.doubts)),
             notes=tuple(dict.fromkeys(notes)),
             bound_by=foreign.binding.how if foreign else None,
             binding=tuple(Pairing(*pair[:4]) for pair in pairs),
         )
-
-
-def _doubts(dtype: DType, rows: Sequence[Row], arguments: Arguments) -> list[str]:
-    doubts: list[str] = []
-    if undecided := [row.result for row in rows if row.status == "undecided"]:
-        doubts.append(
-            f"{some(undecided)} can't be judged: the denotation is not finite, or leaves the "
-            f"range of {dtype}. Does a weight or an input need a range?"
-        )
-    precision = PRECISIONS[dtype]
-    if lost := [
-        row.result
-        for row in rows
-        if (row.role, row.status) == ("param", "ok")
-        and row.size < K * precision.unit * np.abs(arguments[row.result]).max()
-    ]:
-        doubts.append(
-            f"the step of {some(lost)} is lost in the rounding of the weight itself: "
-            "verify with a larger --lr, or with none"
-        )
-    loose = [row.result for row in rows if row.status == "ok" and row.tolerance > row.size > 0]
-    if loose and precision.products:
-        doubts.append(
-            f"in {dtype}, the tolerance of {some(loose)} is larger than the result itself, "
-            "so even a zero would pass"
-        )
-    return doubts

@@ -5,11 +5,12 @@ ones, on 1 + 2⁻¹² and on 1 + 2⁻¹⁰: under TF32 the second gives what the
 doesn't.
 """
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
-from ..runtime.backend import Backend
+from ..runtime.backend import Backend, EngineFailure
+from ..semantics.arrays import Array
 from . import ir
 from .report import Tf32
 
@@ -21,22 +22,25 @@ def allowing(text: str) -> int:
         return sum(map(_allows, _products(module)))
 
 
-def survey(text: str, backend: Backend) -> Tf32:
-    used: dict[str, bool] = {}
-    found: list[tuple[bool, bool]] = []
-    with ir.context():
-        module = ir.parse(text)
-        for op in _products(module):
-            alone = ir.assembled(module, [x.type for x in op.operands], partial(_on, op))
-            if alone not in used:
-                used[alone] = _computes_in_tf32(alone, backend)
-            found.append((_allows(op), used[alone]))
-    return Tf32(
-        products=len(found),
-        allowed=sum(allows for allows, _ in found),
-        taken=found.count((True, True)),
-        forbidden=found.count((False, True)),
-    )
+class Surveyor:
+    """Tries each different product once, whichever modules hold it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._uses_tf32 = cache(partial(_computes_in_tf32, backend=backend))
+
+    def __call__(self, text: str) -> Tf32:
+        found: list[tuple[bool, bool]] = []
+        with ir.context():
+            module = ir.parse(text)
+            for op in _products(module):
+                alone = ir.assembled(module, [x.type for x in op.operands], partial(_on, op))
+                found.append((_allows(op), self._uses_tf32(alone)))
+        return Tf32(
+            products=len(found),
+            allowed=sum(allows for allows, _ in found),
+            taken=found.count((True, True)),
+            forbidden=found.count((False, True)),
+        )
 
 
 def _products(module: ir.Module) -> list[ir.Op]:
@@ -60,9 +64,13 @@ def _on(op: ir.Op, *operands: ir.Name) -> list[ir.Name]:
 
 
 def _computes_in_tf32(text: str, backend: Backend) -> bool:
-    main = backend.load(text)
-    ones, finer, kept = (
-        main(*(np.full(x.shape, 1 + step, x.dtype) for x in main.arguments))[0]
-        for step in (0, 2**-12, 2**-10)
-    )
-    return np.array_equal(finer, ones) and not np.array_equal(kept, ones)
+    try:
+        main = backend.load(text)
+
+        def on(cell: float) -> Array:
+            return main(*(np.full(x.shape, cell, x.dtype) for x in main.arguments))[0]
+
+        ones = on(1)
+        return np.array_equal(on(1 + 2**-12), ones) and not np.array_equal(on(1 + 2**-10), ones)
+    except EngineFailure:  # which is no evidence, and must not cost the verdict
+        return False

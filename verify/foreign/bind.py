@@ -97,6 +97,10 @@ def _proposals(module: Foreign, graph: Graph) -> Iterator[Binding]:
         by_name = named_results or len(returned) == 1
         yield Binding(tuple(map(Link, named)), links, "name" if by_name else "position")
         return
+    some_named = namesakes(module.arguments, signature)
+    if len(signature) / 2 < len(set(some_named) - {""}) and "" in some_named:
+        # It can't fit, but it makes the table that shows which names stand in the way.
+        yield Binding(tuple(Link(name or "?") for name in some_named), links, "name")
     lists = [
         graph.signature,
         _needed(Binding((), links, "position").restricted(graph)),  # JAX drops the others

@@ -76,7 +76,7 @@ def diagnose(
     expected, tolerance = scattered(
         result(failed.name, failed.node, Held(actual, ())),
         group.judge.reference.values[index],
-        group.judge.tolerances[index],
+        group.judge.cell_tolerances[index],
     )
     whole = Reproducer(code.text, inputs, number, expected, tolerance, actual)
     return replace(where, reproducer=whole)
@@ -101,6 +101,7 @@ def _layer(graph: Graph, check: Check, sources: Mapping[str, str]) -> Layer:
     """A span bears the name of its one product, if it has just one, and else that of its end."""
     nodes = topological([check.node], check.given)
     span = [x for x in nodes if x.operands and x.type.per_example] + [check.node]
+    span += [check.reader] if check.reader else []
     products = [x for x in nodes if is_product(x)]
     origin = (products[0] if len(products) == 1 else check.node).origin
     source = code = ""

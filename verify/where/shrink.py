@@ -19,7 +19,7 @@ def scattered(match: Match, expected: Array, tolerances: Array) -> tuple[Array, 
     cells = match.layout(np.arange(match.held.array.size).reshape(shape))
     value, tolerance = np.full(shape, np.nan), np.full(shape, np.inf)
     value.put(cells, expected)
-    tolerance.put(cells, np.repeat(tolerances, expected[0].size))
+    tolerance.put(cells, tolerances)
     return value, tolerance
 
 
@@ -28,7 +28,7 @@ def alone(
 ) -> tuple[Check, Reproducer] | None:
     """The ops between the given cuts and the node, if they fail. Of tiles, only the worst one's."""
     judge, held = spans.judge(node, given), match.held
-    expected, tolerance = scattered(match, judge.reference.values[0], judge.tolerances[0])
+    expected, tolerance = scattered(match, judge.reference.values[0], judge.cell_tolerances[0])
     with np.errstate(all="ignore"):
         excess = np.where(np.isinf(tolerance), -np.inf, np.abs(held.array - expected) - tolerance)
     ends = np.cumsum([np.size(x.array) for x in held.parts if x.array is not None])

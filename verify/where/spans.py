@@ -12,12 +12,11 @@ from ...graph.node import Node, topological
 from ...graph.types import REAL
 from ...semantics.arrays import Array, released
 from ...semantics.evaluate import Arguments
+from ..batch import MOVES
 from ..judge import Judge
 from ..report import Row
 from ..rounding import Precision
 from .layouts import Match
-
-_MOVES = p.Reshape | p.Transpose | p.Broadcast | p.Replicate | p.StopGradient
 
 
 def cuts(graph: Graph) -> dict[Node, tuple[Node, ...]]:
@@ -32,14 +31,14 @@ def cuts(graph: Graph) -> dict[Node, tuple[Node, ...]]:
     for node in reversed(graph.nodes):
         for x in node.operands:
             apart = (x.origin.path, x.origin.span) != (node.origin.path, node.origin.span)
-            if apart or (isinstance(node.op, _MOVES) and node in handed_on):
+            if apart or (isinstance(node.op, MOVES) and node in handed_on):
                 handed_on.add(x)
 
     found: dict[Node, tuple[Node, ...]] = {}
     nearest: dict[Node, tuple[Node, ...]] = {}
     for node in graph.nodes:
         nearest[node] = tuple(dict.fromkeys(cut for x in node.operands for cut in nearest[x]))
-        computed = node in varying and node.operands and not isinstance(node.op, _MOVES)
+        computed = node in varying and node.operands and not isinstance(node.op, MOVES)
         shown = computed and node.type.kind == REAL and (node in handed_on or is_product(node))
         if shown or node in results:
             found[node], nearest[node] = nearest[node], (node,)

@@ -8,8 +8,9 @@ gives a later cut that *is* in the trace. The walk adopts it, and goes on.
 
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 
 import numpy as np
 
@@ -41,6 +42,8 @@ class Check:
     match: Match
     given: Mapping[Node, Match]
     row: Row
+    reader: Node | None = None
+    """The next cut, if the wrong op lies between the two and might belong to either."""
 
 
 class Walk:
@@ -207,9 +210,17 @@ class Walk:
                 # Part of the node's own work, such as one side of a clamp, is not its input.
                 ahead = source.type == node.type and distance(match.value, expected) < change
                 witness = change and not ahead and self._witness(source, match, [node])
-                if witness and change < 4 * distance(witness.match.value, expected):
-                    return self._check(source, match, self._checks[source].given)
+                if not witness or change >= 4 * distance(witness.match.value, expected):
+                    continue
+                if self._read_around(right.held, match.held):  # so the op is this node's own
+                    return self._check(node, witness.match, self._known)
+                return replace(self._check(source, match, self._checks[source].given), reader=node)
         return None
+
+    def _read_around(self, right: Held, spoiled: Held) -> bool:
+        """Whether some cut that was found follows from the right array, and not from the other."""
+        others = self._products_behind(right, inf) - self._products_behind(spoiled, inf)
+        return any(x.held is not right and x.held.parts[-1] in others for x in self._known.values())
 
     def _versions(
         self, node: Node, expected: Array, source: Held | None, products: int
@@ -227,7 +238,7 @@ class Walk:
                 self._guesses -= 1
                 yield match
 
-    def _products_behind(self, source: Held | None, most: int) -> set[Value]:
+    def _products_behind(self, source: Held | None, most: float) -> set[Value]:
         """What follows from the source, or from the examples, by at most so many products."""
         examples = [x for x in self._trace.values if x.step is None and x.formula is not None]
         counts = dict.fromkeys(source.parts if source else examples, 0)
