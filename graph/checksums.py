@@ -110,6 +110,10 @@ def with_checksums(graph: Graph, found: Sequence[Use]) -> Graph:
     return replace(graph, results=(*graph.results, *forward, *backward, *identities))
 
 
+def is_checksum(node: Node) -> bool:
+    return node.origin.path.startswith("checksum.")
+
+
 def _identities(use: Use, probes: Mapping[Kernel, Squares]) -> Iterator[Result]:
     """y against dW for each output channel, and dW against dx for each input channel."""
     for pair in pairwise(use.results):

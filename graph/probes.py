@@ -11,6 +11,7 @@ docs/checksums.md derives the thresholds.
 import random
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from math import fsum, hypot, prod, sqrt
 
 from . import build as b
@@ -18,6 +19,7 @@ from . import primitives as p
 from .cost import terms
 from .node import Node
 from .types import Axes, Shape, other_axes, sizes
+from .window import Window
 
 SMALLEST_SQUARE = 2.0**-126
 """float32 flushes a smaller one to zero."""
@@ -105,20 +107,40 @@ def _probe_conv(product: Node) -> tuple[Node, float]:
     axis = 1 if forward else 2
     weights = b.reshape(_vector(channels, 0), (groups, blocks.shape[axis]))
     thin = b.sum_axes(blocks * b.broadcast(weights, blocks.shape, (0, axis)), (axis,))
-    thin = b.reshape(thin, (1, groups * each, *window) if forward else (out, 1, *window))
-    there = p.Conv(conv.window)
-    back = p.ConvInputAdjoint(there, (image if forward else product).shape[1:])
-    same, adjoint = (there, back) if forward else (back, there)
-
+    thin = b.reshape(thin, (image.shape[0], *window))
     got = _dot_last(_channels_last(product), _vector(channels, 0))
+
     if conv.window.taps == 1:
-        return got - b.reshape(same(image, thin), got.shape), channels
+        there = p.Conv(conv.window)
+        if forward:
+            expected = there(image, b.reshape(thin, (1, *thin.shape)))
+        else:
+            back = p.ConvInputAdjoint(there, got.shape)
+            expected = back(image, b.reshape(thin, (out, 1, *window)))
+        return got - b.reshape(expected, got.shape), channels
+
     # A thin conv with many taps is still slow, so project the positions too:
     # ⟨f(x), r⟩ = ⟨x, fᵀ(r)⟩, where fᵀ(r) is one image for the whole batch.
-    positions = _outer(got.shape, 1)
-    seen = adjoint(b.reshape(positions, (1, *got.shape)), thin)
-    difference = _inner(got, positions) - _inner(_channels_last(image), _channels_last(seen))
+    seen = _channels_last(thin)
+    for axis in reversed(range(len(window))):
+        shifts = _shifts(conv.window, axis, image.shape[1 + axis], got.shape[axis], forward)
+        seen = p.Dot(((0,), (len(window) - 1,)))(shifts, seen)
+    difference = b.sum_all(got * _outer(got.shape, 1)) - b.sum_all(_channels_last(image) * seen)
     return difference, channels + (got.type.size + image.type.size) / terms(product, 1)
+
+
+def _shifts(window: Window, axis: int, inner: int, outer: int, forward: bool) -> Node:
+    """[taps, inner]: along one axis, the weight of the result's cell that each tap takes each of
+    the operand's cells to."""
+    drawn, (low, _) = _draw(outer, 1 + axis), window.padding[axis]
+    rows = [[0.0] * inner for _ in range(window.size[axis])]
+    for tap, row in enumerate(rows):
+        for position in range(outer if forward else inner):
+            cell = position * window.stride[axis] + tap * window.dilation[axis] - low
+            source, target = (cell, position) if forward else (position, cell)
+            if 0 <= source < inner and 0 <= target < outer:
+                row[source] = drawn[target]
+    return p.Constant(tuple(chain(*rows)), (len(rows), inner))()
 
 
 def _probe_kernel_adjoint(product: Node, conv: p.Conv) -> tuple[Node, float]:
@@ -136,13 +158,31 @@ def _probe_kernel_adjoint(product: Node, conv: p.Conv) -> tuple[Node, float]:
 
     x, dy = within_groups(product.operands[0], 0), within_groups(product.operands[1], 1)
     taps = _outer(window, 2)
-    kernel = b.broadcast(taps, (groups, 1, *window), tuple(range(2, 2 + len(window))))
-    expected = over_examples(b.sum_axes(conv(x, kernel) * dy, tuple(range(1, dy.rank))))
+    if groups == 1:
+        moved = _slid(b.reshape(x, x.shape[1:]), conv.window)
+        expected = b.reshape(over_examples(b.sum_all(moved * b.reshape(dy, dy.shape[1:]))), (1,))
+    else:
+        kernel = b.broadcast(taps, (groups, 1, *window), tuple(range(2, 2 + len(window))))
+        expected = over_examples(b.sum_axes(conv(x, kernel) * dy, tuple(range(1, dy.rank))))
 
     got = b.reshape(product, (groups, out, each, prod(window)))
     for vector in (b.reshape(taps, got.shape[-1:]), _vector(each, 0), _vector(out, 1)):
         got = b.sum_axes(got * b.broadcast(vector, got.shape, (got.rank - 1,)), (got.rank - 1,))
     return got - expected, out + each + prod(window)
+
+
+def _slid(x: Node, window: Window) -> Node:
+    """The conv of one plane with a kernel of random factors, an axis at a time."""
+    low, high = zip(*window.padding, strict=True)
+    positions, x = window.output(x.shape), p.Pad(low, high, (0,) * x.rank, 0)(x)
+    for axis, size in enumerate(window.size):
+        stride, dilation = window.stride[axis], window.dilation[axis]
+        span = (positions[axis] - 1) * stride + 1
+        x = b.total(
+            weight * b.slice_axis(x, axis, tap * dilation, tap * dilation + span, stride)
+            for tap, weight in enumerate(_draw(size, 2 + axis))
+        )
+    return x
 
 
 def conv_of(product: Node) -> p.Conv:
@@ -205,10 +245,6 @@ def _channels_last(image: Node) -> Node:
 
 def _dot_last(x: Node, vector: Node) -> Node:
     return p.Dot(((x.rank - 1,), (0,)))(x, vector)
-
-
-def _inner(x: Node, y: Node) -> Node:
-    return _dot_last(b.reshape(x, (x.type.size,)), b.reshape(y, (y.type.size,)))
 
 
 def _outer(shape: Shape, salt: int) -> Node:
