@@ -1,18 +1,25 @@
 """What is measured: each case's net, its data, and who runs it."""
 
+import pickle
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from architectures import NETS
 
 RATE = 0.01
+CONSTS = {"gpt2": {"drop": 0}}
+"""No two contenders would drop the same cells."""
 
 
 @dataclass(frozen=True)
 class Case:
     net: str
     work: str
-    """`infer`, `step` (SGD on the mean cross-entropy), or in float64 `denote` or `denote-grad`."""
+    """`infer`, `step` (SGD on the mean cross-entropy), in float64 `denote` or `denote-grad`, or a
+    whole process that does `compile` or `check`."""
     batch: int
+    dtype: str = "f32"
 
     @property
     def name(self):
@@ -25,58 +32,96 @@ class Case:
         This only shows that all do the same work: `netc verify` is the judge of rounding. In a
         float32 step a few ReLUs fall the other way, which moves a deep net's gradient by percents.
         """
-        return {"infer": 1e-4, "step": 0.05}.get(self.work, 1e-9)
+        if self.dtype == "bf16":
+            return {"infer": 0.1, "step": 0.3}[self.work]
+        return {"infer": 1e-4, "compile": 1e-4, "step": 0.05}.get(self.work, 1e-9)
 
     def contenders(self, gpu):
-        if self.work.startswith("denote"):
-            return ["netc", "torch"]
-        return ["netc", "module", "jax", "torch"] + ["onnxruntime"] * (
-            self.work == "infer" and not gpu
-        )
+        match self.work:
+            case "denote" | "denote-grad":
+                return ["netc", "torch"]
+            case "compile":
+                return ["netc compile", "jax.export"]
+            case "check":
+                return ["netc check"]
+        names = ["netc", "module", "jax", "torch"]
+        if not gpu and self.work == "infer":
+            names += ["onnxruntime"] * (self.dtype == "f32") + ["netc run"]
+        return names
+
+    def load(self):
+        import netc
+
+        return netc.load(self.net, **CONSTS.get(self.net, {}))
 
 
-STEPS = [Case("cifar8", "step", 128), Case("mobilenetv2", "step", 8)]
+def _cases(net):
+    batches, step = ((1, 8, 32, 128), 128) if net == "cifar8" else ((1, 8, 32), 8)
+    return [*(Case(net, "infer", batch) for batch in batches), Case(net, "step", step)]
+
+
 CPU_CASES = [
-    Case("mobilenetv2", "infer", 1),
-    Case("mobilenetv2", "infer", 32),
-    Case("cifar8", "infer", 128),
-    *STEPS,
+    *(case for net in NETS for case in _cases(net)),
     Case("mobilenetv2", "denote", 1),
     Case("cifar8", "denote-grad", 128),
+    Case("mobilenetv2", "compile", 1),
+    Case("mobilenetv2", "check", 1),
 ]
-GPU_CASES = [*(Case("mobilenetv2", "infer", batch) for batch in (1, 32, 256)), *STEPS]
+GPU_CASES = [
+    *(Case("mobilenetv2", "infer", batch) for batch in (1, 32, 256)),
+    Case("cifar8", "step", 128),
+    Case("mobilenetv2", "step", 8),
+]
+COMPILED_BY_DEFAULT = {"mobilenetv2-infer-1", "mobilenetv2-infer-32", "cifar8-infer-128"}
+"""torch.compile takes up to minutes to start, so it joins the other cases only when asked."""
 
 
 @dataclass(frozen=True)
 class Data:
     params: dict
     state: dict
-    images: np.ndarray
+    inputs: np.ndarray
     targets: np.ndarray
+    """A probability for each class, or a class for each token or pixel."""
+    folder: Path
+    """The case's own, for files."""
+
+    @staticmethod
+    def read(folder):
+        return Data(*pickle.loads((folder / "data.pickle").read_bytes()), folder)
 
 
-def draw(case):
-    """Weights that keep every layer alive: subnormal activations would slow some peers down."""
-    import netc
+def draw(case, folder):
+    """Write the case's data, and return how many multiply-adds its work is, done directly.
 
-    net, rng = netc.load(case.net), np.random.default_rng(0)
+    The weights keep every layer alive: subnormal activations would slow some peers down.
+    """
+    from netc.graph.cost import multiply_adds
+
+    net, rng = case.load(), np.random.default_rng(0)
     weights = {"param": {}, "state": {}}
-    for declared in net.weights:
-        shape = declared.type.shape
+    for declared, initial in zip(net.weights, net.init(seed=0).values(), strict=True):
+        shape = initial.shape
         if len(shape) > 1:
             fan_in = shape[0] if len(shape) == 2 else np.prod(shape[1:])
-            value = rng.normal(0, np.sqrt(2 / fan_in), shape)
+            value = rng.standard_normal(shape, np.float32) * np.float32(np.sqrt(2 / fan_in))
         else:  # near its initial value: 0 for a bias, shift or mean, and 1 for a scale or variance
-            value = rng.uniform(-0.1, 0.1, shape)
+            value = initial + rng.uniform(-0.1, 0.1, shape).astype(np.float32)
         weights[declared.role][declared.name] = value
-    for name, initial in net.init(seed=0).items():
-        for group in weights.values():
-            if name in group:
-                group[name] = (group[name] + np.all(initial == 1)).astype(np.float32)
-    (image,) = net.graph().taking("input")
-    images = rng.standard_normal((case.batch, *image.type.shape), np.float32)
-    targets = np.eye(10, dtype=np.float32)[rng.integers(10, size=case.batch)]
-    return Data(weights["param"], weights["state"], images, targets)
+
+    def examples(argument):
+        shape, kind = argument.type.batched(case.batch), argument.type.kind
+        if hasattr(kind, "size"):
+            return rng.integers(kind.size, size=shape, dtype=np.int32)
+        if argument.role == "target":
+            return np.eye(shape[1], dtype=np.float32)[rng.integers(shape[1], size=case.batch)]
+        return rng.standard_normal(shape, np.float32)
+
+    gradient = net.graph("grad")
+    arrays = *weights.values(), *map(examples, gradient.taking("input", "target"))
+    (folder / "data.pickle").write_bytes(pickle.dumps(arrays, pickle.HIGHEST_PROTOCOL))
+    graph = gradient if case.work in ("step", "denote-grad") else net.graph()
+    return case.batch * sum(map(multiply_adds, graph.nodes))
 
 
 @dataclass(frozen=True)

@@ -4,30 +4,31 @@ from importlib.metadata import version
 
 from cases import RATE, Entry
 
-import netc
 from netc.graph.optimizers import Optimizer
 
 
 def interface(case, data, gpu):
     """numpy in and numpy out, the weights too in a step."""
-    net, weights = netc.load(case.net), data.params | data.state
+    net, weights = case.load(), data.params | data.state
     if case.work in ("infer", "denote"):
-        model = net.compile(weights, engine="xla" if case.work == "infer" else "reference")
+        model = net.compile(
+            weights, engine="xla" if case.work == "infer" else "reference", dtype=case.dtype
+        )
 
         def run():
-            return [model(data.images)]
+            return [model(data.inputs)]
     elif case.work == "step":
-        step = net.compile_step(Optimizer("sgd", lr=RATE))
+        step = net.compile_step(Optimizer("sgd", lr=RATE), dtype=case.dtype)
         moments = step.init()
 
         def run():
-            moved = step(weights, moments, data.images, data.targets).weights
+            moved = step(weights, moments, data.inputs, data.targets).weights
             return [moved[name] for name in data.params]
     else:
         gradient = net.compile_grad(engine="reference")
 
         def run():
-            return list(gradient(weights, data.images, data.targets).gradients.values())
+            return list(gradient(weights, data.inputs, data.targets).gradients.values())
 
     return Entry(run(), {"netc": run}, f"jax {version('jax')}")
 
@@ -39,17 +40,18 @@ def module(case, data, gpu):
     from netc.runtime import engine
 
     text = (
-        netc.load(case.net)
+        case.load()
         .lower(
             case.batch,
             mode="infer" if case.work == "infer" else "train",
             target="gpu" if gpu else "cpu",
+            dtype=case.dtype,
             optimizer=Optimizer("sgd", lr=RATE),
         )
         .text
     )
     executable = engine.Executable(text)
-    arrays = [data.images, *data.params.values(), *data.state.values()]
+    arrays = [data.inputs, *data.params.values(), *data.state.values()]
     arrays += [data.targets] * (case.work == "step")
     buffers = engine.put(arrays, executable.device)
     runs = {"netc's module alone": lambda: jax.block_until_ready(executable.launch(buffers))}

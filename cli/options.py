@@ -27,9 +27,6 @@ Json = Annotated[bool, Option("--json", help="Report in JSON.")]
 Seed = Annotated[int, Option(help="The seed of every random draw.")]
 WEIGHTS = Option(metavar="FILE", help="A safetensors file, hf:ORG/NAME, or a checkpoint's .toml.")
 Weights = Annotated[str | None, WEIGHTS]
-Input = Annotated[
-    Path | None, Option(metavar="FILE", help="A photo, a .npy file, or a .npz file by name.")
-]
 Mode = Annotated[modes.Mode, Option(help="Inference, gradients, or a whole training step.")]
 DType = Annotated[options.DType, Option(help="The type of reals.")]
 Engine = Annotated[options.Engine, Option(help="What runs it. `reference` is the denotation.")]

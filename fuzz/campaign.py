@@ -57,7 +57,7 @@ class Findings:
     interrupted: bool = False
 
     def to_dict(self) -> dict[str, object]:
-        return vars(self) | {"failures": [asdict(x) for x in self.failures]}
+        return {**vars(self), "failures": [asdict(x) for x in self.failures]}
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ MOST_CELLS = 1 << 17
 MOST_MULTIPLY_ADDS = 1 << 24
 _BATCHES = (1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 17, 33, 67, 257, 515, 2051)
 """The large ones reach the loop over tiles and its remainder, since a small net's tile is large."""
+_DTYPES: tuple[DType, ...] = ("f32", "f32", "f32", "f32", "f32", "f32", "f64", "bf16")
 _OPTIMIZERS = (
     Optimizer(),
     Optimizer(lr=0.5, weight_decay=0.1),
@@ -71,7 +72,7 @@ def cook(recipe: Recipe, mode: Mode) -> tuple[Trial, Recipe]:
         source,
         mode,
         batch=max(least, min(settings.pick(_BATCHES), _room(program))),
-        dtype=settings.pick(["f32"] * 6 + ["f64", "bf16"]),
+        dtype=settings.pick(_DTYPES),
         optimizer=settings.pick(_OPTIMIZERS) if mode == "train" else Optimizer(),
     )
     return trial, tuple(x.used for x in (settings, start, ending, *taken))

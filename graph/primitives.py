@@ -463,7 +463,8 @@ class PoolAdjoint(Primitive):
 
 
 def _result(shape: Shape, kind: Kind, *operands: Type) -> Type:
-    need(all(size > 0 for size in shape), f"every size must be positive, unlike {list(shape)}")
+    if min(shape, default=1) < 1:
+        raise TypeMismatch(f"every size must be positive, unlike {list(shape)}")
     return Type(shape, kind, any(x.per_example for x in operands))
 
 
@@ -490,8 +491,10 @@ def _need_index(x: Type, size: int) -> None:
 
 
 def _need_axes(axes: Axes, x: Type) -> None:
-    need(all(0 <= axis < x.rank for axis in axes), f"{x} lacks one of the axes {list(axes)}")
-    need(len(set(axes)) == len(axes), f"axes {list(axes)} repeat")
+    if not all(0 <= axis < x.rank for axis in axes):
+        raise TypeMismatch(f"{x} lacks one of the axes {list(axes)}")
+    if len(set(axes)) < len(axes):
+        raise TypeMismatch(f"axes {list(axes)} repeat")
 
 
 def _need_same(expected: Type, actual: Type) -> None:

@@ -106,7 +106,7 @@ def _tiled(stage: Stage, batch: int, tile: int, dtype: DType) -> Call:
                 for node, x in zip(stage.inputs, inputs, strict=True)
             ]
             return [
-                hlo.with_rows(total, first, part)
+                _with_rows(total, first, part)
                 if node.type.per_example
                 else hlo.elementwise("add", total, part)
                 for node, total, part in zip(
@@ -119,3 +119,9 @@ def _tiled(stage: Stage, batch: int, tile: int, dtype: DType) -> Call:
         return add_tile(hlo.index(batch - left_over), totals, left_over) if left_over else totals
 
     return run
+
+
+def _with_rows(zeros: Value, first: Value, part: Value) -> Value:
+    if hlo.ANY in hlo.shape_of(zeros):  # IREE can't update a slice of such an array
+        return hlo.scatter_add(zeros, hlo.reshape(first, (1,)), part, paired=0)
+    return hlo.with_rows(zeros, first, part)

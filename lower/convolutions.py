@@ -26,9 +26,12 @@ MOST_SHIFTS = 128
 MOST_FUSED_ROWS = 16
 NARROW = 16
 """Up to so many channels fill only one vector register."""
+WIDE = 128
+MOST_STACKED = 8
+"""XLA:CPU fuses no longer concatenation with the slices that it joins."""
 
 
-def _rewrite_convs(graph: Graph, rule: Callable[[Convolution, Node, Node], Node | None]) -> Graph:
+def rewrite_convs(graph: Graph, rule: Callable[[Convolution, Node, Node], Node | None]) -> Graph:
     def on_convs(node: Node, _: Node) -> Node | None:
         return rule(node.op.op, *node.operands) if isinstance(node.op, ChannelsLast) else None
 
@@ -50,7 +53,7 @@ def pointwise_as_dot(graph: Graph) -> Graph:
         window = conv_of(op).window
         if window.taps > 1 or conv_of(op).groups > 1:
             return None
-        channels, space = (window.rank,), tuple(range(window.rank))
+        channels = (window.rank,)
         match op:
             case p.Conv():
                 matrix = b.reshape(other, other.shape[-2:])
@@ -63,11 +66,45 @@ def pointwise_as_dot(graph: Graph) -> Graph:
                     x = padded(x, [(-low, cells[axis] + low - x.shape[axis])], axis)
                 return x
             case p.ConvKernelAdjoint():
-                dot = OuterSum() if x.type.per_example else p.Dot((space, space))
-                matrix = dot(*_taps(x, window), other)
+                matrix = _outer_sum(_taps(x, window)[0], other)
                 return b.reshape(matrix, window.size + matrix.shape)
 
-    return _rewrite_convs(graph, rule)
+    return rewrite_convs(graph, rule)
+
+
+def wide_as_dot(graph: Graph) -> Graph:
+    """An ungrouped conv with many output channels is a matrix product with its image's patches.
+
+    So is its kernel adjoint. Beside so many products, laying the patches out costs little.
+    """
+
+    def rule(op: Convolution, x: Node, other: Node) -> Node | None:
+        window, outer = conv_of(op).window, other.shape[-1]
+        wide = outer >= WIDE and x.shape[-1] >= NARROW and max(window.size) <= MOST_STACKED
+        if isinstance(op, p.ConvInputAdjoint) or conv_of(op).groups > 1 or not wide:
+            return None
+        patches = _patches(x, window)
+        if isinstance(op, p.Conv):
+            return p.Dot(((window.rank,), (0,)))(
+                patches, b.reshape(other, (patches.shape[-1], outer))
+            )
+        return b.reshape(_outer_sum(patches, other), (*window.size, x.shape[-1], outer))
+
+    return rewrite_convs(graph, rule)
+
+
+def _patches(x: Node, window: Window) -> Node:
+    """[..space, c] gives [..positions, taps × c]."""
+    rank, positions = window.rank, window.output(x.shape[:-1])
+    parts = [b.reshape(tap, (*positions, *[1] * rank, x.shape[-1])) for tap in _taps(x, window)]
+    for axis, size in reversed(list(enumerate(window.size, rank))):
+        parts = [p.Concat(axis)(*parts[at : at + size]) for at in range(0, len(parts), size)]
+    return b.reshape(parts[0], (*positions, window.taps * x.shape[-1]))
+
+
+def _outer_sum(x: Node, y: Node) -> Node:
+    space = tuple(range(x.rank - 1))
+    return OuterSum()(x, y) if x.type.per_example else p.Dot((space, space))(x, y)
 
 
 def depthwise_as_shifts(graph: Graph) -> Graph:
@@ -95,7 +132,7 @@ def depthwise_as_shifts(graph: Graph) -> Graph:
                 sums = [_sum_over_space(tap * other) for tap in _taps(x, window)]
                 return b.reshape(p.Concat(0)(*sums), (*window.size, 1, groups))
 
-    return _rewrite_convs(graph, rule)
+    return rewrite_convs(graph, rule)
 
 
 def _weighted_shifts(x: Node, kernel: Node, window: Window, phases: Shape) -> Node:
@@ -189,7 +226,7 @@ def adjoints_as_convs(graph: Graph) -> Graph:
             case _:
                 return None
 
-    return _rewrite_convs(graph, rule)
+    return rewrite_convs(graph, rule)
 
 
 def pair_columns(graph: Graph) -> Graph:
@@ -226,4 +263,4 @@ def pair_columns(graph: Graph) -> Graph:
             window = replace(window, padding=((0, 0), (0, 0)))
         return b.reshape(ChannelsLast(p.Conv(window))(x, kernel), (height, width, outer))
 
-    return _rewrite_convs(graph, rule)
+    return rewrite_convs(graph, rule)

@@ -72,8 +72,12 @@ def fence_products_under_sums(graph: Graph) -> Graph:
     """
     summed: set[Node] = set()
     for node in reversed(graph.nodes):
-        if isinstance(node.op, p.Reduce) or (node in summed and isinstance(node.op, _FUSED)):
-            summed.update(x for x in node.operands if len(set(graph.users[x])) == 1)
+        readers = graph.users[node]
+        if readers and all(
+            isinstance(x.op, p.Reduce) or (x in summed and isinstance(x.op, _FUSED))
+            for x in readers
+        ):
+            summed.add(node)
 
     def rule(node: Node, old: Node) -> Node | None:
         return (

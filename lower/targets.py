@@ -5,10 +5,12 @@ from collections.abc import Callable
 from ..graph.graph import Graph
 from ..graph.options import Target
 from . import convolutions, fusion, gpu, pooling
+from .checksums import fuse_checksums
 from .folding import fold_affine
-from .layout import channels_last, sink_transposes
+from .layout import channels_last, sink_reshapes, sink_transposes
 from .simplify import round_before_maximum, simplify
 from .sums import factor_sums
+from .winograd import winograd
 
 Rewrite = Callable[[Graph], Graph]
 
@@ -37,15 +39,21 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         channels_last,
         convolutions.pointwise_as_dot,
         convolutions.depthwise_as_shifts,
+        winograd,
+        convolutions.wide_as_dot,
         convolutions.adjoints_as_convs,
+        winograd,  # on the input adjoints, which are convs by now
+        convolutions.wide_as_dot,
         convolutions.pair_columns,
         sink_transposes,
+        sink_reshapes,
         pooling.expand_gradients,
         pooling.pool_as_shifts,
         simplify,
         fusion.centre_inside_sums,
         fusion.fence_products_under_sums,
         fusion.store_costly_values,
+        fuse_checksums,
     ),
 }
 

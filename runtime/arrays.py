@@ -118,7 +118,7 @@ def as_array(value: Any) -> Array:
     if is_traced(value):
         return value
     # DLPack can't carry all of numpy's arrays, nor JAX's sharded ones.
-    own = isinstance(value, np.ndarray) or hasattr(value, "addressable_shards")
+    own = any(hasattr(value, name) for name in ("__array_interface__", "addressable_shards"))
     if own or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
     try:
@@ -177,6 +177,8 @@ def _reals(array: Array, real: np.dtype[Any]) -> Array:
 def _in_range(argument: Argument, array: Array) -> Array:
     """`fmin` and `fmax` pass over NaNs, which are values like any other."""
     low, high = argument.range.low, argument.range.high
+    with np.errstate(over="ignore"):  # a value on a bound may have been rounded to float32
+        low, high = min(low, float(np.float32(low))), max(high, float(np.float32(high)))
     if (low > -np.inf and np.fmin.reduce(array, None) < low) or (
         high < np.inf and np.fmax.reduce(array, None) > high
     ):

@@ -17,7 +17,7 @@ from threading import Lock
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
-import jaxlib
+import jaxlib.version
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import Primitive
@@ -207,14 +207,15 @@ def _compile(text: str, device: Device, options: dict[str, Any], scratch: int) -
 
 def _deserialized(content: bytes, device: Device) -> _Code:
     code: _Code = pickle.loads(content)
-    return code._replace(compiled=deserialize_and_load(*code.compiled, device.client, [device]))
+    loaded = deserialize_and_load(*code.compiled, backend=device.client, execution_devices=[device])
+    return code._replace(compiled=loaded)
 
 
 def _toolchain(device: Device) -> object:
     """All but the module and the CPU that the machine code depends on."""
     pool = [cores(), *map(os.environ.get, ("PJRT_NPROC", "NPROC"))]
     return (
-        (sys.version, jax.__version__, jaxlib.__version__, _own_source()),
+        (sys.version, jax.__version__, jaxlib.version.__version__, _own_source()),
         (device.client.platform_version, device.platform, device.device_kind, device.id),
         (getattr(device, "compute_capability", None), "one" if device in _streams else pool),
         (os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())),

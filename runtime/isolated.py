@@ -1,7 +1,7 @@
 """A backend in a child process, for modules that may crash their engine."""
 
 from collections.abc import Callable
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Self, TypeVar
 
 from ..graph.errors import NetcError
@@ -27,7 +27,7 @@ class Isolated(Backend):
         self._choice: Choice = engine, device
         self._child = Child(timeout)
 
-    @cached_property
+    @property
     def facts(self) -> Facts:
         return self.ask(_facts)
 

@@ -62,7 +62,7 @@ def footprint(graph: Graph, real_bytes: int, compiled: bool) -> Footprint:
     """A compiler may fuse any value away but that of a product, and tiles independent examples."""
 
     def nbytes(nodes: Iterable[Node], per_example: bool) -> int:
-        widths = {Real: real_bytes, Bool: 1}
+        widths: dict[type, int] = {Real: real_bytes, Bool: 1}
         chosen = (x.type for x in nodes if x.type.per_example == per_example)
         return sum(x.size * widths.get(type(x.kind), 4) for x in chosen)
 

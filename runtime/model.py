@@ -1,10 +1,12 @@
 """A graph with its weights bound, to call at any batch size on the fastest path for the device."""
 
+import platform
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
 from statistics import fmean
-from threading import RLock
+from threading import Lock
 
 import numpy as np
 
@@ -15,12 +17,13 @@ from ..graph.graph import Graph, declaration
 from ..graph.node import Node
 from ..graph.options import DType, Target
 from ..lower import assemble
-from ..lower.hlo import NUMPY
+from ..lower.bands import Phases, in_bands
 from ..lower.module import check_options
 from ..lower.stages import Stage, split, tile_size
 from ..lower.targets import optimise
 from ..lower.workspace import workspace
 from . import engine
+from .arrays import REAL_DTYPES
 from .engine import Array, Buffer, Device, Executable
 
 Values = dict[Node, Array | Buffer]
@@ -29,11 +32,16 @@ LARGEST_PIECE = 1024
 TILES_IN_A_PIECE = 8
 WORTH_A_POOL = 1 << 24
 """The multiply-adds at which an op gains from being spread over threads."""
+MOST_BANDS = 4
 
 COMPILER_OPTIONS: dict[str, dict[str, object]] = {
     "cpu": {"xla_cpu_prefer_vector_width": 512},
     "gpu": {"xla_gpu_deterministic_ops": True},
 }
+if platform.machine() == "x86_64":  # dots then go to oneDNN's kernel, which packs weights faster
+    COMPILER_OPTIONS["cpu"]["xla_cpu_experimental_ynn_fusion_type"] = (
+        "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+    )
 
 
 class Model:
@@ -72,7 +80,7 @@ class Model:
         self._cores = engine.cores()
         self._threads = ThreadPoolExecutor(self._cores, "netc-stream")
         self._executables: dict[tuple[str, int, Device], Executable] = {}
-        self._loading = RLock()
+        self._loading: dict[tuple[str, int, Device], Lock] = {}
 
         values = _put({shared[name]: np.array(x) for name, x in bound.items()}, self.device)
         values |= self._run(stages.bind, values, self.device)
@@ -88,7 +96,7 @@ class Model:
         self._graph.check_batch(batch)
         (device, share), *others = self._plan(batch)
 
-        values |= dict.fromkeys(self._batch_sizes, np.array(batch, NUMPY[self.dtype]))
+        values |= dict.fromkeys(self._batch_sizes, np.array(batch, REAL_DTYPES[self.dtype]))
         shared = {x: array for x, array in values.items() if not x.type.per_example}
         if device.platform == "cpu":  # one copy at most, however many runs read them
             values |= {x: engine.aligned(array) for x, array in shared.items()}
@@ -96,8 +104,11 @@ class Model:
             values |= _put(shared, device)
         bound = self._bound_on(device)
         prepared = self._run(self._stages.prepare, bound | values, device)
-        values |= _views(prepared) if others else prepared
-        if self._graph.independent:
+        phases = self._phases if batch == 1 and device != self.device else None
+        values |= _views(prepared) if others or phases else prepared
+        if phases:
+            values |= self._in_bands(phases, values)
+        elif self._graph.independent:
             running = [self._threads.submit(self._stream, values, *other) for other in others]
             first = self._stream(values, device, share)
             values |= _combined([first, *(other.result() for other in running)])
@@ -130,6 +141,30 @@ class Model:
 
         return _combined(map(run, _pieces(share, self._piece_sizes)))
 
+    @cached_property
+    def _phases(self) -> Phases | None:
+        """How the cores share a single example."""
+        cores = min(self._cores, MOST_BANDS)
+        return in_bands(self._stages.examples, cores) if cores > 1 else None
+
+    def _in_bands(self, phases: Phases, values: Values) -> Values:
+        values = values | {x: engine.aligned(values[x]) for x in values if x.type.per_example}
+
+        def run(stage: Stage, core: int) -> Values:
+            device = engine.cpu_stream(core)
+            return _views(self._run(stage, self._bound_on(device) | values, device))
+
+        for first, *others in phases.stages:
+            running = [self._threads.submit(run, x, core) for core, x in enumerate(others, 1)]
+            for made in [run(first, 0), *(other.result() for other in running)]:
+                values |= made
+        return {
+            x: np.concatenate([values[band] for band in bands], 1)
+            if bands[1:]
+            else values[bands[0]]
+            for x, bands in phases.pieces.items()
+        }
+
     def _run(self, stage: Stage, values: Values, device: Device, batch: int = 1) -> Values:
         if not stage.outputs:
             return {}
@@ -139,15 +174,17 @@ class Model:
     def _executable(self, stage: Stage, batch: int, device: Device) -> Executable:
         key = stage.name, batch, device
         if key not in self._executables:
-            with self._loading:
+            with self._loading.setdefault(key, Lock()):
                 if key not in self._executables:
                     self._executables[key] = self._load(stage, batch, device)
         return self._executables[key]
 
     def _load(self, stage: Stage, batch: int, device: Device) -> Executable:
-        if device != self.device and device != engine.cpu_stream(
-            0
-        ):  # one compilation for all streams
+        if (
+            stage is self._stages.examples
+            and device != self.device
+            and device != engine.cpu_stream(0)
+        ):
             return self._executable(stage, batch, engine.cpu_stream(0)).on(device)
         tile = self._tile or batch
         reuse = self.target == device.platform == "cpu" and batch <= tile

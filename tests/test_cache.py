@@ -62,7 +62,7 @@ def test_all_that_shapes_the_code_is_in_the_key(compilations, monkeypatch):
     for change in (
         lambda m: m.setattr(cache, "cpu_identity", lambda: "another CPU"),
         lambda m: m.setattr(engine, "cores", lambda: 1000),
-        lambda m: m.setattr(engine.jaxlib, "__version__", "0.0.1"),
+        lambda m: m.setattr(engine.jaxlib.version, "__version__", "0.0.1"),
         lambda m: m.setenv("XLA_FLAGS", "--xla_cpu_enable_fast_math=false "),
     ):
         with monkeypatch.context() as context:

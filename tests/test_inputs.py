@@ -215,11 +215,11 @@ def test_a_tensor_larger_than_memory_is_refused_before_anything_is_compiled(engi
 def test_a_batch_larger_than_memory_is_refused():
     with pytest.raises(NetcError, match=r"image as float64 needs at least 447\.0 GiB"):
         MODEL(np.broadcast_to(IMAGES[0], (10**9, 3, 4, 5)))
-    net = netc.loads("net n(x: [1]) -> [1] { x |> dense(100000) |> batch_norm |> dense(1) }")
-    x = np.ones((10_000, 1))
+    net = netc.loads("net n(x: [2]) -> [2] { x |> dense(100000) |> batch_norm |> dense(2) }")
+    x = np.ones((10_000, 2))
     with pytest.raises(NetcError, match=r"n at a batch of 10,000 .* needs at least 3\.7 GiB"):
         net.compile_grad()(net.init(), x, x)
-    assert net.compile(net.init(), engine="reference")(x[:2]).shape == (2, 1)
+    assert net.compile(net.init(), engine="reference")(x[:2]).shape == (2, 2)
     memory.footprint(net.graph(), 4, compiled=True).require(10_000)  # inference runs in tiles
 
 

@@ -47,7 +47,8 @@ def loaded_by(code):
 
 def test_check_imports_neither_jax_nor_numpy():
     loaded = loaded_by(
-        "from netc.cli.main import app\napp(['check', 'mobilenetv2'], standalone_mode=False)"
+        "from netc.cli.main import application\n"
+        "application(None)(['check', 'mobilenetv2'], standalone_mode=False)"
     )
     assert "lark" in loaded
     assert loaded.isdisjoint({"jax", "jaxlib", "numpy"})

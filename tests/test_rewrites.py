@@ -1,5 +1,7 @@
 """Each rewrite does what it says, only where it may, and keeps the meaning of the graph."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from support import TARGETS, argument, graph_of, run
@@ -10,6 +12,7 @@ from netc.graph.reverse import cotangents
 from netc.graph.window import Window
 from netc.lower import lower
 from netc.lower.folding import fold_affine
+from netc.lower.layout import sink_transposes
 from netc.lower.primitives import ChannelsLast, ExchangedKernelAdjoint, Fence, Stored
 from netc.lower.simplify import simplify
 from netc.lower.stages import split, tile_size
@@ -192,6 +195,22 @@ def test_images_are_transposed_only_on_the_way_in(target):
     assert_keeps_meaning(with_gradients(graph.results[0].node), target)
 
 
+def test_an_images_patches_become_tokens_without_a_transposition():
+    y = b.transpose(b.reshape(conv(example("x", 20, 4, 6), 24, SAME), (24, 24)), (1, 0))
+    graph = graph_of(b.unary("tanh", y))
+    assert len(on_examples(optimise(graph, "cpu"), p.Transpose)) == 1
+    assert_keeps_meaning(graph)
+
+
+def test_a_transposition_passes_a_reshape_only_where_that_keeps_the_meaning():
+    x = example("x", 2, 3, 4)
+    shapes = [(24,), (6, 4), (4, 6), (2, 12), (12, 2), (3, 8), (2, 2, 6), (3, 2, 2, 2), (2, 1, 12)]
+    orders = list(permutations(range(3)))
+    graph = graph_of(*(b.reshape(b.transpose(x, o), shape) for o in orders for shape in shapes))
+    arrays = {"x": np.arange(48.0).reshape(2, 2, 3, 4)}
+    np.testing.assert_equal(denote(sink_transposes(graph), arrays), denote(graph, arrays))
+
+
 def test_a_transposition_that_would_renumber_taps_stays_before_the_pool():
     y = p.Pool("max", window((2, 2)))(b.transpose(example("x", 2, 4, 4), (0, 2, 1)))
     assert_keeps_meaning(with_gradients(y), draw=np.ones)
@@ -236,6 +255,39 @@ def test_dense_adjoints_become_plain_convs():
     graph = with_gradients(conv(example("x", 20, 7, 7), 18, window((3, 3), 2, padding=(1, 1))))
     for x in ops(optimise(graph, "cpu"), ChannelsLast):
         assert isinstance(x.op, ExchangedKernelAdjoint) or isinstance(x.op.op, p.Conv)
+    assert_keeps_meaning(graph)
+
+
+@pytest.mark.parametrize(
+    ("space", "padding"), [((10, 12), (1, 1)), ((13, 15), (0, 0)), ((11, 8), [(2, 0), (3, 1)])]
+)
+def test_a_wide_3x3_conv_and_its_adjoints_take_16_products_for_4_outputs(space, padding):
+    graph = with_gradients(conv(example("x", 64, *space), 72, window((3, 3), padding=padding)))
+    tuned = optimise(graph, "cpu")
+    assert [x.shape[:2] for x in ops(tuned, p.Dot)].count((4, 4)) >= 2
+    assert_keeps_meaning(graph)
+
+
+def test_winograd_keeps_an_infinity_inside_the_windows_that_read_it():
+    graph = graph_of(conv(example("x", 64, 12, 12), 64, SAME))
+    arrays = {x.name: np.ones(x.type.batched(1), np.float32) for x in graph.signature}
+    arrays["x"][0, 5, 4, 7] = np.inf
+    (actual,), (expected,) = run(graph, arrays, "cpu"), denote(graph, arrays)
+    np.testing.assert_array_equal(np.isfinite(actual), np.isfinite(expected))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_conv_with_many_output_channels_is_a_product_with_patches(seed):
+    sliding, space = random_window(np.random.default_rng(seed), [2, 1, 3, 2][seed])
+    y = conv((weight if seed == 3 else example)("x", 16, *space), 128, sliding)
+    assert not ops(optimise(graph_of(y), "cpu"), ChannelsLast)
+    assert_keeps_meaning(with_gradients(y))
+
+
+def test_the_bias_and_the_relu_of_a_narrow_conv_work_on_pairs_of_columns():
+    y = conv(example("x", 8, 4, 8), 6, SAME)
+    graph = graph_of(b.binary("maximum", 0, y + per_channel("bias", y)))
+    assert {x.shape for x in on_examples(optimise(graph, "cpu"), p.Binary)} == {(4, 4, 12)}
     assert_keeps_meaning(graph)
 
 

@@ -103,7 +103,9 @@ def largest(array: Array) -> Array:
 
 def root_mean_square(arrays: Sequence[Array]) -> Array:
     """Cell by cell, and without squaring what would overflow."""
-    return reduce(np.hypot, arrays) / np.sqrt(len(arrays))
+    top = reduce(np.maximum, map(np.abs, arrays))
+    unit = np.where((top > 0) & (top < np.inf), top, 1)
+    return unit * np.sqrt(np.mean([(x / unit) ** 2 for x in arrays], axis=0))
 
 
 def _envelopes(
