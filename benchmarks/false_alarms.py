@@ -1,6 +1,7 @@
-"""Does `verify` ever call correct code unfaithful? Each run's settings are drawn from its number.
+"""Does `verify` ever call correct code unfaithful?
 
-Every fifth run judges a module that JAX exported, bound by the binding that netc drafts for it.
+Settings are drawn at random, and each is tried on four seeds. One in six is a module that JAX
+exported, bound by the binding that netc drafts for it.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from with_jax import Layers
 import netc
 from netc import Optimizer
 
+SEEDS = 4
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SHORT_LADDER = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 1, 2)]
 SMALL = {
@@ -72,15 +74,16 @@ def exported(net, mode, batch):
 
 
 def run(number):
-    rng = np.random.default_rng(number)
+    setting = number // SEEDS
+    rng = np.random.default_rng(setting)
 
     def pick(*choices):
         return choices[rng.integers(len(choices))]
 
-    engine = "iree" if number % 7 == 3 else "xla"
-    if number % 5 == 0:
-        name, consts, mode = EXPORTED[number // 5 % len(EXPORTED)]
-        net, batch = netc.load(name, **consts), pick(2, 3, 4)
+    engine = "iree" if setting % 5 == 2 else "xla"
+    if setting % 6 == 0:
+        name, consts, mode = EXPORTED[setting // 6 % len(EXPORTED)]
+        net, batch = netc.load(name, **consts), 2 + 2 * (name == "cifar8")
         # IREE is asked for inference only, since it can't compile all of JAX's gradients.
         engine, code = engine if mode == "infer" else "xla", "JAX's export"
         module = exported(net, mode, batch)

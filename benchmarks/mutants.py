@@ -5,7 +5,9 @@ another producer's. The oracle runs it beside the unspoiled module, on arguments
 """
 
 import argparse
+from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from journal import Journal, print_table
@@ -19,8 +21,21 @@ from netc.verify.foreign.module import read_module
 from netc.verify.harness import verify
 from netc.verify.subjects import module_subject
 
-WORK = {"mobilenetv2": ("infer", 2), "cifar8": ("train", 4)}
-"""Each net's mode and batch."""
+
+class Work(NamedTuple):
+    net: str
+    consts: dict
+    mode: str
+    batch: int
+    rounds: int
+    """Each has up to 18 mutants."""
+
+
+WORK = {
+    "cifar8": Work("cifar8", {}, "train", batch=4, rounds=8),
+    "mobilenetv2-96": Work("mobilenetv2", {"size": 96}, "infer", batch=2, rounds=5),
+    "mobilenetv2": Work("mobilenetv2", {}, "infer", batch=2, rounds=1),
+}
 TARGETS = ("portable", "portable", "portable", "cpu")
 """Of the rounds, in turn."""
 MATTERS = 1e-4
@@ -30,7 +45,8 @@ ORACLE_SEED = 1000
 
 class Bench:
     def __init__(self, name):
-        self.net, (self.mode, self.batch) = netc.load(name), WORK[name]
+        source, consts, self.mode, self.batch, _ = WORK[name]
+        self.name, self.net = name, netc.load(source, **consts)
         self.device = backend()
         self.graph = self.net.graph(self.mode)
         case = self.case(ORACLE_SEED)
@@ -58,7 +74,7 @@ class Bench:
         records, modules = [], []
         for mutation, stripped in product(MUTATIONS, (False, True)):
             if mutant := mutate(text, mutation, self.batch, rng, stripped):
-                record = {"net": self.net.name, "round": number, "target": target}
+                record = {"net": self.name, "round": number, "target": target}
                 record |= {"mutation": mutation, "stripped": stripped}
                 record |= {"layer": mutant.layer, "op": mutant.op}
                 records.append(record | oracle(self.results(mutant.text), clean))
@@ -132,15 +148,14 @@ def show(records):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=8, help="each has up to 18 mutants a net")
-    parser.add_argument("--first", type=int, default=0, help="the first round's number and seed")
+    parser.add_argument("--first", type=int, default=100, help="the first round's number and seed")
     parser.add_argument("--nets", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--journal", default="out/mutants.jsonl", help="delete it to start again")
     options = parser.parse_args()
     journal = Journal(options.journal)
-    for name in options.nets:
-        bench = Bench(name)
-        for number in range(options.first, options.first + options.rounds):
-            if not any((x["net"], x["round"]) == (name, number) for x in journal.records):
-                journal.add(*bench.round(number))
+    benches = cache(Bench)
+    for turn, name in sorted((n, name) for name in options.nets for n in range(WORK[name].rounds)):
+        number = options.first + turn
+        if not any((x["net"], x["round"]) == (name, number) for x in journal.records):
+            journal.add(*benches(name).round(number))
     show(journal.records)

@@ -202,6 +202,15 @@ def test_a_drafted_binding_is_edited_and_used(command):
     assert "may hold your edits" in command(f"{line} --draft-binding b.toml").err
 
 
+@pytest.mark.parametrize("batch", [3, 5])
+def test_a_draft_does_not_take_a_kernel_for_the_images(batch):
+    net = netc.loads("net n(x: [3, 4, 4]) { x |> conv2d(4, 1) as a |> conv2d(4, 3) as b }")
+    specs = spec(1, 1, 3, 4), spec(4), spec(3, 3, 4, 4), spec(4), spec(batch, 4, 4, 3)
+    draft = net.draft_binding(export(lambda *all: sum(x.sum() for x in all), *specs).mlir_module())
+    bound = re.findall(r'^  { value = "(.*)"', draft, re.M)
+    assert bound[:5] == ["a.weight", "a.bias", "b.weight", "b.bias", "x"]
+
+
 def test_a_binding_splits_an_axis_that_was_flattened_in_another_order(tmp_path):
     net = netc.loads("net n(x: [2, 3]) -> [4] { x |> flatten |> dense(4, bias = false) as out }")
 

@@ -89,18 +89,23 @@ def _axes(where: str, key: str, numbers: Any) -> Axes | None:
 def draft(module: Foreign, graph: Graph) -> str:
     arguments, results = types_of(graph)
     first = next(x for x in arguments.values() if x.per_example)
-    batches = (x.shape[0] for x in module.arguments if x.shape and prod(x.shape[1:]) == first.size)
-    batch = next(batches, 1)
-    lines = [_HEADER.format(module=module.label, net=graph.name, version=VERSION)]
-    lines += _section("arguments", module.arguments, arguments, batch)
-    lines += _section("results", module.results, results, batch)
-    return "\n".join(lines)
+    batches = [x.shape[0] for x in module.arguments if x.shape and prod(x.shape[1:]) == first.size]
+
+    def lines(batch: int) -> list[str]:
+        return [
+            _HEADER.format(module=module.label, net=graph.name, version=VERSION),
+            *_section("arguments", module.arguments, arguments, batch),
+            *_section("results", module.results, results, batch),
+        ]
+
+    # A weight may have the size of a batch. The shortest draft leaves the fewest values unbound.
+    return "\n".join(min(map(lines, dict.fromkeys(batches or [1])), key=len))
 
 
 def _section(
     key: str, slots: Sequence[Slot], types: Mapping[str, Type], batch: int
 ) -> Iterator[str]:
-    """A slot gets its namesake, or else the first free value of its shape in some layout."""
+    """A slot gets its namesake, or else the next free value of its shape in some layout."""
     named = namesakes(slots, list(types))
     free = [name for name in types if name not in named]
 
@@ -111,7 +116,8 @@ def _section(
     yield f"{key} = ["
     for number, (slot, name) in enumerate(zip(slots, named, strict=True)):
         if not name and (name := next((x for x in free if layout(x, slot) is not None), "")):
-            free.remove(name)
+            place = free.index(name)
+            free = free[place + 1 :] + free[:place]
         order = name and layout(name, slot)
         entry = f"value = {json.dumps(name or _UNKNOWN, ensure_ascii=False)}"
         entry += f", transpose = {list(order)}" if order else ""
