@@ -12,6 +12,8 @@ from ..graph.origin import is_under
 if TYPE_CHECKING:
     from .net import Net
 
+BOXES = 5000
+
 
 def draw(net: Net, depth: int | None = None, opened: Collection[str] = ()) -> str:
     """An SVG of inference, with blocks open down to `depth` levels and at the paths in `opened`.
@@ -28,4 +30,10 @@ def draw(net: Net, depth: int | None = None, opened: Collection[str] = ()) -> st
         if not any(is_under(known, path) for known in paths):
             help = suggest(path, paths) or "`netc check` lists its layers"
             raise NetcError(f"{net.name} has no layer `{path}` to open; {help}")
-    return to_svg(diagram_of(net.source.elaborate(), net.source.outline(), depth, opened))
+    diagram = diagram_of(net.source.elaborate(), net.source.outline(), depth, opened)
+    if len(diagram.boxes) > BOXES:
+        raise NetcError(
+            f"a drawing can have {BOXES:,} boxes, not {len(diagram.boxes):,}: "
+            "open fewer levels, or group the layers in blocks"
+        )
+    return to_svg(diagram)

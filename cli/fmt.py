@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from ..dsl import format_source
+from ..dsl.modules import read
 from ..graph.errors import NetcError
 from . import options as o
 from . import terminal
@@ -51,8 +53,6 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
 
 def _format(path: Path, check: bool) -> bool:
     """Whether the file needed it."""
-    from ..dsl.formatter import format_source
-    from ..dsl.modules import read
     from ..runtime.files import write_atomically
 
     text = read(path, str(path))

@@ -48,8 +48,10 @@ def caption(step: Step) -> str:
     turns = [part for part in step.parts if _is_turn(part)]
     if step.block != "for" or not turns:
         return step.block
-    first, *others = {turn.block for turn in turns}
-    return counted(len(turns), "turn") if others or first == "turn" else f"{len(turns)} × {first}"
+    first, *others = {caption(turn) for turn in turns}
+    if others or not first:
+        return counted(len(turns), "turn")
+    return f"{len(turns)} × ({first})" if ", " in first else f"{len(turns)} × {first}"
 
 
 def _is_turn(step: Step) -> bool:

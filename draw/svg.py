@@ -86,12 +86,13 @@ def to_svg(diagram: Diagram) -> str:
 def _lanes(wires: Sequence[Wire]) -> dict[Wire, int]:
     """The shorter wires take the inner lanes, so that nested ones don't cross."""
     lanes: dict[Wire, int] = {}
-    taken: list[set[int]] = []  # for each lane, the gaps between boxes where it is in use
+    taken: list[int] = []  # for each lane, a bit for each gap between boxes where it is in use
     for wire in sorted(wires, key=lambda wire: wire.targets[-1] - wire.source):
-        if len(gaps := range(wire.source, wire.targets[-1])) > 1:
-            lane = next((i for i, used in enumerate(taken) if used.isdisjoint(gaps)), len(taken))
-            taken += [set[int]()] * (lane == len(taken))
-            taken[lane].update(gaps)
+        if wire.targets[-1] > wire.source + 1:
+            gaps = (1 << wire.targets[-1]) - (1 << wire.source)
+            lane = next((i for i, used in enumerate(taken) if not used & gaps), len(taken))
+            taken += [0] * (lane == len(taken))
+            taken[lane] |= gaps
             lanes[wire] = lane
     return lanes
 

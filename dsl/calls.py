@@ -28,7 +28,7 @@ def application(
     """The values of a call's callee and arguments. A piped value comes first."""
     head, written = s.application(node)
     callee, *values = evaluator.each(evaluator.evaluate, [head, *(x.value for x in written)], scope)
-    arguments = (Given(v, x.value.span, x.name) for v, x in zip(values, written, strict=True))
+    arguments = [Given(v, x.value.span, x.name) for v, x in zip(values, written, strict=True)]
     return callee, (piped, *arguments) if piped else tuple(arguments)
 
 
@@ -41,7 +41,7 @@ def call(
     label: s.Name | None = None,
 ) -> Value:
     """Call at a place of the callee's own, if its label or its name gives it one."""
-    if not isinstance(callee, Closure | Builtin | Instance):
+    if not isinstance(callee, (Closure, Builtin, Instance)):
         help = "a `let`, a parameter or a const may be hiding the block of that name"
         raise Mistake(f"can't call {describe(callee)}", help)
     place = scope.enter(label, callee.name if isinstance(callee, Closure) else None, span)

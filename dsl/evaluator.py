@@ -70,11 +70,13 @@ class Evaluator:
             self.spend(1)
             if self._depth > limits.DEPTH:
                 raise RecursionError
+            if not piped and type(node) is s.Name:  # half of all expressions, so it comes first
+                return self._lookup(node, scope)
             if isinstance(node, s.Labelled):
                 if scope.place and not scope.in_prelude and node.label.text != "_":
                     self.ledger.labels.append((node.label, scope.place.join(node.label.text)))
                 return self.counted(self._stage(node.value, scope, piped, node.label))
-            if piped or isinstance(node, s.Call | s.For):
+            if piped or isinstance(node, (s.Call, s.For)):
                 return self.counted(self._stage(node, scope, piped, None))
             return self._plain(node, scope)
         except TypeMismatch as error:
@@ -152,8 +154,6 @@ class Evaluator:
 
     def _plain(self, node: s.Expression, scope: Scope) -> Value:
         match node:
-            case s.Name():
-                return self._lookup(node, scope)
             case s.Literal():
                 return node.value
             case s.Operation():
@@ -289,7 +289,7 @@ class Evaluator:
     # What calls, loops and statements need of the elaboration
 
     def matcher(self, scope: Scope) -> Matcher:
-        return Matcher(scope, self.evaluate)
+        return Matcher(scope, self.evaluate, self.spend)
 
     def place(self, scope: Scope, action: str) -> Place:
         """The place of an action that needs one."""

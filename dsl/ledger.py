@@ -12,6 +12,8 @@ from .diagnostics import Mistake, listing, suggest
 from .outline import Step
 from .values import Part, Value, show, tensors_in
 
+_Lines = dict[Node, tuple[float, float]]  # the slope and the offset, in the batch size
+
 
 class Ledger:
     def __init__(self) -> None:
@@ -25,6 +27,7 @@ class Ledger:
         self.paths: set[str] = set()
         self._children: dict[str, set[str]] = {}
         self._draws: dict[str, int] = {}
+        self._lines: _Lines = {}
 
     def taking(self, *roles: p.Role) -> tuple[Node, ...]:
         return tuple(x for x in self.arguments.values() if declaration(x).role in roles)
@@ -38,7 +41,7 @@ class Ledger:
         if (known := self.arguments.get(argument.name)) is None:
             self.arguments[argument.name] = node = argument()
             parent = argument.name
-            while parent:
+            while parent and parent not in self.paths:
                 self.paths.add(parent)
                 parent, _, child = parent.rpartition(".")
                 self._children.setdefault(parent, set()).add(child)
@@ -89,11 +92,11 @@ class Ledger:
             self.steps[mark:] = [Step(path, block, span, outputs, parts, built_in)]
 
     def require(self, condition: Node, message: str, span: Span) -> None:
-        if (batch := _least_batch(condition)) > 1:
+        if (batch := _least_batch(condition, self._lines)) > 1:
             self.requirements.append(Requirement(batch, message, span))
 
 
-def _least_batch(condition: Node) -> int:
+def _least_batch(condition: Node, lines: _Lines) -> int:
     """Solve a condition of the form `slope * batch_size + offset > 0` for the batch size."""
     refusal = Mistake(
         "this condition depends on tensors, so it can't be checked while compiling",
@@ -101,8 +104,7 @@ def _least_batch(condition: Node) -> int:
     )
     if not isinstance(condition.op, p.Compare) or condition.op.relation in ("eq", "ne"):
         raise refusal
-    lines: dict[Node, tuple[float, float]] = {}
-    for node in topological(condition.operands):
+    for node in topological(condition.operands, lines):
         match node.op, [lines[x] for x in node.operands]:
             case p.BatchSize(), []:
                 lines[node] = 1, 0

@@ -1,7 +1,9 @@
 """What a source may ask of the compiler. Each limit is far above any real net's needs."""
 
-SOURCE_BYTES = 1 << 20  # of one file
+SOURCE_BYTES = 1 << 20  # with its imports
 TOKEN = 300  # characters in a name, a number or a string
+PATH = 2000  # characters in the path of a layer
+PARAMETERS = 1000  # of one block
 IMPORT_DEPTH = 32
 NESTING = 64  # of brackets in the text, and of lists in a value
 DEPTH = 150  # of expressions inside one another, counted through every call

@@ -75,6 +75,7 @@ class Matcher:
 
     scope: Scope
     evaluate: Callable[[s.Expression, Scope], Value]
+    spend: Callable[[int], None]
 
     def check(self, type: s.Type | None, value: Value, what: str, span: Span) -> Value:
         """The value, as a real if it is an int that stands for one."""
@@ -105,15 +106,19 @@ class Matcher:
         """A match that fails binds nothing."""
         if isinstance(type, s.NamedType) and not type.shape and not type.bound:
             return _PLAIN[type.name.text](value)
-        trial = Matcher(self.scope.inner(), self.evaluate)
+        if isinstance(type, s.UnionType):
+            self.spend(len(type.options))
+            return any(self.matches(option, value) for option in type.options)
+        trial = Matcher(self.scope.inner(), self.evaluate, self.spend)
         if matched := trial._matches(type, value):
             self.scope.values.update(trial.scope.values)
         return matched
 
     def _matches(self, type: s.Type, value: Value) -> bool:
+        self.spend(1)
         match type:
             case s.UnionType():
-                return any(self.matches(option, value) for option in type.options)
+                return self.matches(type, value)
             case s.ListType():
                 return isinstance(value, tuple) and all(
                     self._matches(type.element, x) for x in value

@@ -23,7 +23,8 @@ _NOT_NAMES = {
     "pow": "write `a ** b`",
 }
 
-_Scope = ChainMap[str, bool]  # the local names, and whether each is a piece of state
+# The local names. For a piece of state, the block or loss that may update it.
+_Scope = ChainMap[str, s.Syntax | None]
 
 
 def check_names(module: Module, items: Iterable[s.Item]) -> None:
@@ -54,6 +55,7 @@ class _Checker:
         self.uses: dict[str, s.Name] = {}
         self._undefined: set[str] = set()
         self._depth = 0
+        self._owner: s.Syntax | None = None
 
     def report(self, message: str, span: Span, help: str) -> None:
         self.errors.append(Diagnostic(message, span, help))
@@ -61,7 +63,7 @@ class _Checker:
             raise together(self.errors)
 
     def item(self, item: s.Item) -> None:
-        scope = _Scope()
+        scope, self._owner = _Scope(), item
         match item:
             case s.Const():
                 self.expression(item.value, scope)
@@ -70,19 +72,22 @@ class _Checker:
                 self.expression(item, scope)
             case s.Loss():
                 nets = [net for net in self.module.items if isinstance(net, s.Net)]
-                scope.update({x.name.text: False for net in nets for x in net.parameters})
+                scope.update({x.name.text: None for net in nets for x in net.parameters})
                 self.parameters(item.outputs + item.targets, scope)
                 self.expression(item.body, scope)
             case s.Import() | s.Version():
                 pass
 
-    def expression(self, node: s.Syntax | None, scope: _Scope) -> None:
-        if node is None:
-            return
+    def descend(self, node: s.Syntax) -> None:
         self._depth += 1
         if self._depth > limits.DEPTH:
             message = f"expressions nest more than {limits.DEPTH} deep"
             raise Diagnostic(message, node.span, "name a part with `let`, or repeat with `for`")
+
+    def expression(self, node: s.Syntax | None, scope: _Scope) -> None:
+        if node is None:
+            return
+        self.descend(node)
         match node:
             case s.Name():
                 self.use(node, scope)
@@ -105,10 +110,11 @@ class _Checker:
                     self.statement(statement, inner)
                 self.expression(node.result, inner)
             case s.Block():
-                inner = _Scope({}, dict.fromkeys(scope, False))
+                inner, outer, self._owner = scope.new_child(), self._owner, node
                 self.parameters(node.parameters, inner)
                 self.expression(node.body, inner)
                 self.type(node.result, inner)
+                self._owner = outer
             case _:
                 for child in node.children():
                     self.expression(child, scope)
@@ -158,7 +164,7 @@ class _Checker:
             help = "a stage is a call, or it uses `it`; `|>` binds loosest, so write `(x |> f) + y`"
             message = "this stage never uses the value that is piped into it"
             return self.report(message, stage.span, help)
-        return self.expression(stage, scope.new_child({"it": False}))
+        return self.expression(stage, scope.new_child({"it": None}))
 
     def loop(self, loop: s.For, scope: _Scope) -> None:
         inner = scope.new_child()
@@ -180,14 +186,14 @@ class _Checker:
                 callee, arguments = s.application(call)
                 for part in (callee, *(argument.value for argument in arguments)):
                     self.expression(part, scope)
-                scope[statement.name.text] = False
+                scope[statement.name.text] = None
             case s.Weight():
                 for part in (statement.shape, statement.initialiser, statement.within):
                     self.expression(part, scope)
-                scope[statement.name.text] = not statement.trainable
+                scope[statement.name.text] = None if statement.trainable else self._owner
             case s.Next():
-                if not scope.get(name := statement.name.text):
-                    help = suggest(name, [other for other in scope if scope[other]])
+                if scope.get(name := statement.name.text) is not self._owner:
+                    help = suggest(name, [other for other in scope if scope[other] is self._owner])
                     message = f"`{name}` is not a `state` of this block"
                     help = help or "only state has a `next` value"
                     self.report(message, statement.name.span, help)
@@ -205,21 +211,27 @@ class _Checker:
             if name.text in seen and name.text != "_":
                 self.report(f"`{name.text}` is bound twice here", name.span, "rename one of them")
             seen.add(name.text)
-            scope[name.text] = False
+            scope[name.text] = None
 
     def parameters(self, parameters: tuple[s.Parameter, ...], scope: _Scope) -> None:
         """A type or a default sees the parameters before it, and all those that have no default."""
+        if len(parameters) > limits.PARAMETERS:
+            message = f"a block can have {limits.PARAMETERS:,} parameters"
+            raise Diagnostic(message, parameters[limits.PARAMETERS].span, "pass some as a list")
         self.bind_once([parameter.name for parameter in parameters], _Scope())
-        scope.update({p.name.text: False for p in parameters if p.default is None})
+        scope.update({p.name.text: None for p in parameters if p.default is None})
         for parameter in parameters:
             self.expression(parameter.default, scope)
             if parameter.default is not None and parameter.name.text in scope.maps[0]:
                 message = f"`{parameter.name.text}` is already the name of a size"
                 self.report(message, parameter.name.span, "rename one of them")
-            scope[parameter.name.text] = False
+            scope[parameter.name.text] = None
             self.type(parameter.type, scope)
 
     def type(self, type: s.Type | None, scope: _Scope) -> None:
+        if type is None:
+            return
+        self.descend(type)
         match type:
             case s.NamedType():
                 self.named_type(type, scope)
@@ -231,8 +243,7 @@ class _Checker:
             case s.UnionType():
                 for option in type.options:
                     self.type(option, scope)
-            case None:
-                pass
+        self._depth -= 1
 
     def named_type(self, type: s.NamedType, scope: _Scope) -> None:
         name = type.name.text
@@ -247,6 +258,6 @@ class _Checker:
         sizes = type.sizes()
         for size in sizes:
             if isinstance(size, s.Name) and not self.module.has_const(size.text):
-                scope.setdefault(size.text, False)
+                scope.setdefault(size.text, None)
         for size in sizes:
             self.expression(size, scope)

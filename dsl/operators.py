@@ -49,7 +49,7 @@ _RELATIONS: dict[str, p.Relation] = {
 
 
 def is_tensor(value: Value) -> bool:
-    return isinstance(value, Node | Along)
+    return isinstance(value, (Node, Along))
 
 
 def unary(symbol: str, x: Value) -> Value:
@@ -151,7 +151,10 @@ def reals(name: str, operands: Sequence[Value]) -> list[Node]:
 
 def aligned(operands: Sequence[Value]) -> list[Node]:
     """The operands at one shape. Scalars extend, size-1 axes stretch, and `along` places axes."""
-    rank = max((x.rank for x in operands if isinstance(x, Node)), default=0)
+    nodes = [x for x in operands if isinstance(x, Node)]
+    if len(nodes) == len(operands) and len({x.shape for x in nodes}) == 1:
+        return nodes
+    rank = max((x.rank for x in nodes), default=0)
     placed = {i: _placed(x, rank, operands) for i, x in enumerate(operands) if is_tensor(x)}
     shape = [1] * rank
     for tensor, first in placed.values():

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ..graph.errors import TypeMismatch
 from ..graph.node import Node
 from ..graph.origin import Span
+from . import limits
 from . import syntax as s
 from .diagnostics import Diagnostic, Mistake
 from .modules import PRELUDE_FOLDER, PRELUDE_MODULE, Module
@@ -22,6 +23,9 @@ class Place:
     """A path in the net, and the names that are taken directly under it."""
 
     def __init__(self, path: str = "") -> None:
+        if len(path) > limits.PATH:
+            message = f"this layer's path is longer than {limits.PATH:,} characters"
+            raise Mistake(message, "shorten the labels that lead to it")
         self.path = path
         self._labels: dict[str, Span] = {}
         self._weights: dict[str, Span] = {}
@@ -60,8 +64,7 @@ def _claim(taken: dict[str, Span], name: s.Name, what: str, help: str) -> None:
     taken[name.text] = name.span
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
+class Frame(NamedTuple):
     """A call or a loop turn that is under way."""
 
     caller: Frame | None
@@ -94,8 +97,7 @@ def _row(pattern: s.Pattern, value: Value) -> str:
     return f"({show(value)[1:-1]})" if isinstance(pattern, s.List) else show(value)
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """The call by which the user's own text entered the prelude."""
 
     span: Span

@@ -3,8 +3,8 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeAlias, TypeVar
+from functools import cached_property, lru_cache
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from . import syntax as s
 from .diagnostics import Mistake, counted, listing, suggest
@@ -24,8 +24,7 @@ from .values import (
 _Argument = TypeVar("_Argument", Given, s.Argument)
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     callee: str
     names: tuple[str, ...]
     required: tuple[str, ...]
@@ -67,6 +66,7 @@ class Signature:
         return f"`{self.callee}` takes {listing(f'`{name}`' for name in self.names)}"
 
 
+@lru_cache(1024)
 def signature_of(block: s.Block) -> Signature:
     return Signature(
         block.name.text if block.name else "block",

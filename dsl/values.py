@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard, Union
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard, Union
 
 from ..graph import primitives as p
 from ..graph.node import Node
@@ -33,8 +33,7 @@ class Closure:
         return self.block.name.text if self.block.name else "block"
 
 
-@dataclass(frozen=True)
-class Given:
+class Given(NamedTuple):
     """An argument of a call."""
 
     value: Value
@@ -97,7 +96,7 @@ def is_data(value: Value) -> bool:
     """Whether it is made of numbers, bools, strings and `none` alone."""
     if isinstance(value, tuple):
         return all(map(is_data, value))
-    return value is None or isinstance(value, int | float | str)
+    return value is None or isinstance(value, (int, float, str))
 
 
 def show(value: Value, room: int = 60) -> str:

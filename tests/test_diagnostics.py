@@ -1,17 +1,15 @@
 """Wrong programs get a clear message, and nothing gets a traceback."""
 
-import random
-import re
+import json
 from pathlib import Path
 
+import mutations
 import pytest
 
 from netc import dsl
-from netc.dsl import limits
 from netc.graph.errors import NetcError
 
 ERRORS = Path(__file__).parent / "errors"
-FIXTURES = Path(__file__).parent / "nets"
 
 
 def refusal(text, **consts):
@@ -30,6 +28,20 @@ def test_each_wrong_program_gets_the_message_beside_it(path, monkeypatch):
     with pytest.raises(dsl.Diagnostic) as caught:
         dsl.load(path.name).elaborate(training=True)
     assert f"{caught.value}\n" == path.with_suffix(".txt").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("character", "name"),
+    [
+        ("“", "left double quotation mark"),
+        ("’", "right single quotation mark"),
+        ("−", "minus sign"),
+    ],
+)
+def test_a_word_processors_character_is_named(character, name):
+    message = refusal(net(f"x * {character}1"))
+    assert f"U+{ord(character):04X} ({name})" in message
+    assert "help: write a plain" in message
 
 
 def test_the_caret_follows_tabs():
@@ -73,76 +85,43 @@ def test_files_that_cannot_be_read(tmp_path):
             dsl.load(name)
 
 
-DOUBLING = "".join(f"block b{i}(x) {{ b{i + 1}(b{i + 1}(x)) }}" for i in range(30))
-
-BEYOND_LIMITS = {
-    "source": ("#" * limits.SOURCE_BYTES + "\n" + net("x"), "is too large"),
-    "brackets": (net("(" * 10_000 + "x" + ")" * 10_000), "brackets nest"),
-    "long sum": (net("x" + " + x" * 10_000), "expressions nest"),
-    "long negation": (net("-" * 10_000 + "x"), "expressions nest"),
-    "chain of consts": (
-        "".join(f"const c{i} = c{i + 1};" for i in range(999)) + "const c999 = 1;" + net("x"),
-        "nest more than",
-    ),
-    "self-application": ("block f(g) { g(g) }" + net("f(f)"), "nest more than"),
-    "one long loop": (net("x |> for i in 0..10 ** 9 { it }"), "too many"),
-    "nested loops": (net("x |> for i in 0..9999, j in 0..9999 { it + 1 }"), "steps"),
-    "doubling calls": (DOUBLING + "block b30(x) { x + 1 }" + net("b0(x)"), "steps"),
-    "doubling list": (net("for i in 0..99 with a = [1] { [a, a] }"), "too many"),
-    "deep list": (net("for i in 0..999 with a = [] { [a] }"), "lists nest"),
-    "repeated list": (net("[0] * 10 ** 12"), "too many"),
-    "power": (net("x * 9 ** 9 ** 9"), "too large"),
-    "squaring": (net("x * for i in 0..99 with a = 2 { a * a }"), "too large"),
-    "digits": (net("x * " + "9" * 30), "too large"),
-    "name": (net("x as " + "a" * 10_000), "longer than"),
-    "weight": (net("x |> dense(10 ** 12)"), "elements"),
-    "input": ("net n(x: [100000, 100000]) { x }", "elements"),
-    "outer product": (net("ones([99999, 1]) * ones([1, 99999])"), "elements"),
-    "rank": (net("x |> for i in 0..99 { it[none] }"), "axes"),
-}
-
-
-@pytest.mark.parametrize("case", BEYOND_LIMITS)
-def test_what_is_beyond_a_limit_is_refused(case):
-    text, message = BEYOND_LIMITS[case]
-    assert message in refusal(text).splitlines()[0]
-
-
-def test_imports_nest_only_so_deep(tmp_path):
-    for i in range(limits.IMPORT_DEPTH + 1):
-        (tmp_path / f"{i}.net").write_text(f'import "{i + 1}.net" as inner;')
-    with pytest.raises(NetcError, match="imports nest"):
-        dsl.load(tmp_path / "0.net")
-
-
-def mutate(text, rng, vocabulary):
-    """Replace, drop or insert a few tokens. Most replacements keep the sort of token, to parse."""
-    tokens = tokenise(text)
-    for _ in range(rng.choice([1, 1, 2, 3])):
-        i, roll = rng.randrange(len(tokens)), rng.random()
-        alike = [word for word in vocabulary if word[0].isalnum() == tokens[i][0].isalnum()]
-        if roll < 0.8:
-            tokens[i] = rng.choice(alike)
-        else:
-            tokens[i : i + (roll < 0.9)] = [rng.choice(vocabulary)] * (roll >= 0.9)
-    return " ".join(tokens)
-
-
-def tokenise(text):
-    pattern = r'"[^"]*"|list<|\d+\.\d+|\d+e-\d+|\w+|\.\.\.?|\|>|->|[=!<>]=|\*\*|//|\S'
-    return re.findall(pattern, re.sub("#.*", "", text))
-
-
 def test_mutated_sources_give_a_net_or_a_diagnostic():
-    sources = [path.read_text() for path in sorted(FIXTURES.glob("*.net"))]
-    vocabulary = sorted({*tokenise(" ".join(sources)), "0", "none", "inf", "true", "999999"})
-    rng = random.Random(0)
-    outcomes = set()
-    for _ in range(1000):
-        try:
-            dsl.loads(mutate(rng.choice(sources), rng, vocabulary)).elaborate(training=True)
-            outcomes.add("net")
-        except dsl.Diagnostic as error:
-            outcomes.add("diagnostic")
-            assert "^" in str(error)
-    assert outcomes == {"net", "diagnostic"}
+    outcomes = {mutations.outcome(mutations.mutant(mutations.SMALL, seed)) for seed in range(600)}
+    assert outcomes == {"net", "syntax error", "other diagnostic"}
+
+
+def test_check_reports_every_mistake_in_json_too(command):
+    done = command(f"check {ERRORS / 'several_wrong_sizes.net'} --json")
+    errors = json.loads(done.out)["errors"]
+    assert (done.status, len(errors) > 1) == (2, True)
+    for error in errors:
+        assert f":{error['line']}:{error['column']}: {error['message']}\n" in done.err
+
+
+# Warnings
+
+WARNED = sorted((ERRORS / "warnings").glob("*.net"))
+
+
+@pytest.mark.parametrize("path", WARNED, ids=lambda path: path.stem)
+def test_each_doubtful_program_gets_the_warnings_beside_it(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    warnings = "\n\n".join(map(str, dsl.load(path.name).warnings()))
+    assert f"{warnings}\n" == path.with_suffix(".txt").read_text(encoding="utf-8")
+
+
+def test_a_warning_is_no_failure(command):
+    done = command(f"check {WARNED[0]}")
+    assert (done.status, "total" in done.out) == (0, True)
+    listed = json.loads(command(f"check {WARNED[0]} --json").out)["warnings"]
+    assert done.err.count("warning: ") == len(listed) > 0
+
+
+def test_a_weight_that_only_training_uses_is_used():
+    text = net("param w: [4] = 1; if training { x * w } else { x }")
+    assert dsl.loads(text).warnings() == []
+
+
+@pytest.mark.parametrize("name", dsl.bundled_nets())
+def test_a_bundled_net_has_no_warnings(name):
+    assert dsl.load(name).warnings() == []

@@ -232,6 +232,17 @@ def test_initialisers_and_ranges():
 COUNTER = "block count(x) { state n: [] = 0; next n = 2 * n + 1; x + n }"
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+@pytest.mark.parametrize(("start", "low", "high"), [(0.1, 0.1, 1), (0.7, 0.7, 1), (0.1, 0, 0.1)])
+def test_a_weight_on_its_bound_loads_back_after_rounding(tmp_path, dtype, start, low, high):
+    net = netc.loads(f"net n(x: []) {{ param w: [] = {start} within ({low}, {high}); x * w }}")
+    net.save_weights(net.init(), tmp_path / "w.safetensors")
+    assert net.open_weights(tmp_path / "w.safetensors", dtype).tensors["w"] == np.float32(start)
+    beyond = np.nextafter(np.float32(start), np.float32(-1 if start == low else 2))
+    with pytest.raises(netc.NetcError, match="outside its range"):
+        net.open_weights({"w": beyond}, dtype)
+
+
 def test_two_calls_of_an_instance_update_its_state_in_sequence():
     text = COUNTER + "net n(x: []) { layer c = count; x |> c |> c } loss(y) { y }"
     graph = modes.objective(dsl.loads(text).elaborate(training=True))
@@ -287,6 +298,14 @@ def test_outputs_and_default_losses():
     both = program("(x, x)")
     assert (list(both.outputs), both.loss) == (["output_0", "output_1"], None)
     assert list(dsl.load(FIXTURES / "tower.net").elaborate().outputs) == ["a", "b"]
+
+
+@pytest.mark.parametrize("mode", ["grad", "train"])
+def test_one_logit_has_no_default_loss_since_it_would_always_be_zero(mode):
+    net = netc.loads("net n(x: [4]) -> [1] { x |> dense(1) }")
+    assert list(net.check().modes) == ["infer"]
+    with pytest.raises(netc.NetcError, match=r"has no loss.*two or more logits"):
+        net.lower(mode=mode)
 
 
 def test_a_loss_sees_the_inputs():

@@ -19,8 +19,7 @@ EXAMPLES = re.findall(r"```net\n(.*?)```\n(?:\n```text\n(.*?)\n```)?", LANGUAGE 
 )
 def test_an_example_compiles_or_gets_the_message_shown(text, message):
     try:
-        assert dsl.loads(text, name="example.net").elaborate(training=True).outputs
-        printed = ""
+        printed = "".join(map(str, dsl.loads(text, name="example.net").warnings()))
     except dsl.Diagnostic as error:
         printed = str(error)
     assert printed == message
