@@ -16,7 +16,7 @@ from ..graph.optimizers import Method, Optimizer
 from ..graph.options import DType
 from ..graph.origin import is_under
 from ..train.settings import BATCH, Cluster, Schedule, Settings
-from .choices import as_optimizer
+from .choices import as_optimizer, choose, whole
 
 if TYPE_CHECKING:
     from ..convert.fitting import LoadedWeights
@@ -91,9 +91,13 @@ def train(
         raise NetcError("give lr once: to the Optimizer, or else to train")
     rule = rule if lr is None else replace(rule, lr=lr)
     size = BATCH if batch is None else batch
+    whole(epochs=(epochs, 1), batch=(size, 1), crop=(crop, 0), seed=(seed, 0), devices=(devices, 1))
+    choose(schedule=(schedule, Schedule), dtype=(dtype, DType))
+    if not 0 <= warmup < 1:
+        raise NetcError(f"warmup is a share of the steps, in [0, 1): not {warmup}")
+    if not checkpoint_every >= 0:
+        raise NetcError(f"checkpoint_every is a number of seconds, and can't be {checkpoint_every}")
     settings = Settings(epochs, size, rule, schedule, warmup, flip, crop, seed, dtype)
-    if devices < 1 or not checkpoint_every >= 0:
-        raise NetcError("devices must be at least 1, and checkpoint_every at least 0")
     process, processes = (cluster.process, cluster.processes) if cluster else (0, 1)
     graph, real = net.graph("train", replace(rule, lr=None)), REAL_DTYPES[dtype]
     folder = Folder(Path(out))
@@ -117,6 +121,7 @@ def train(
 
     frozen = net.program().frozen
     identity = settings.flat() | {"freeze": sorted(frozen), "data": f"{dataset.fingerprint:08x}"}
+    identity = json.loads(json.dumps(identity, default=lambda x: x.item()))  # numpy's numbers too
     slots = graph.taking("optimizer")
     if saved:
         _check_same_run(folder.path, saved[1], identity, batches.steps)
@@ -184,9 +189,8 @@ def _resumed(net: Net, file: WeightFile, dtype: DType) -> LoadedWeights:
     return replace(loaded, preprocessing=file.preprocessing, classes=file.classes)
 
 
-def _check_same_run(folder: Path, saved: Position, settings: Mapping[str, Any], steps: int) -> None:
+def _check_same_run(folder: Path, saved: Position, ours: Mapping[str, Any], steps: int) -> None:
     """Only the number of epochs may change."""
-    ours = json.loads(json.dumps(settings))
     differing = [
         "other data, or another part of it held out"
         if key == "data"

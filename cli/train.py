@@ -31,7 +31,8 @@ def train(
         Path,
         _in(
             "Data",
-            "A .npz file, or a folder: of .npy files, of a folder of photos for each class, or of CIFAR-10's binary batches.",
+            "A .npz file, or a folder: of .npy files, of a folder of photos for each class, "
+            "or of CIFAR-10's binary batches.",
             metavar="PATH",
         ),
     ],

@@ -1,4 +1,4 @@
-"""The batch of each step. It is a function of the seed and the step, so a run can start anywhere."""
+"""The batch of each step: a function of the seed and the step, so a run can start anywhere."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ class Batches:
         return arrays | {name: x[mine] for name, x in draws.items()} | {"optimizer.rate": rate}
 
     def held_out(self) -> Iterator[tuple[int, dict[str, Array]]]:
-        """This process's share of the held-out batches, each with its size. The last may be short."""
+        """This process's held-out batches, each with its size. The last may be short."""
         size, total = self.settings.batch // self.processes, len(self.data.held_out)
         for start in range(self.process * size, total, self.processes * size):
             rows = np.arange(start, min(start + size, total))
@@ -85,7 +85,7 @@ class Batches:
     def _augmented(
         self, stored: Mapping[str, Array], step: int, mine: slice
     ) -> Mapping[str, Array]:
-        """Mirror and move each image, and with it all that has its height and width, as a mask has."""
+        """Mirror and move each image, and with it any mask of its height and width."""
         flip, crop, size = self.settings.flip, self.settings.crop, self.settings.batch
         if not flip and not crop:
             return stored

@@ -192,9 +192,8 @@ def _trouble(outcome: Outcome) -> Record:
         return {"reason": f"{what} in {blamed.layer}", **asdict(blamed)}
     first = culprit(outcome.checksums)
     where = f", and values are first out of range in {first.layer}" if first else ""
-    return {
-        "reason": f"the loss is {outcome.loss:g} and the gradient's norm {outcome.gradient_norm:g}{where}"
-    }
+    sizes = f"the loss is {outcome.loss:g} and the gradient's norm {outcome.gradient_norm:g}"
+    return {"reason": sizes + where}
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from math import cos, pi
-from typing import Literal, get_args
+from typing import Literal
 
 from ..graph.errors import NetcError
 from ..graph.optimizers import Method, Optimizer
@@ -40,19 +40,6 @@ class Settings:
     crop: int = 0
     seed: int = 0
     dtype: DType = "f32"
-
-    def __post_init__(self) -> None:
-        for holds, message in (
-            (self.epochs >= 1, f"training takes at least one epoch, not {self.epochs}"),
-            (self.batch >= 1, f"a batch needs at least one example, not {self.batch}"),
-            (self.schedule in get_args(Schedule), f"no schedule is called {self.schedule}"),
-            (0 <= self.warmup < 1, f"warmup is a share of the steps, in [0, 1): not {self.warmup}"),
-            (self.crop >= 0, f"crop is a number of pixels, and can't be {self.crop}"),
-            (self.seed >= 0, f"a seed can't be negative, as {self.seed} is"),
-            (self.dtype in get_args(DType), f"no dtype is called {self.dtype}"),
-        ):
-            if not holds:
-                raise NetcError(message)
 
     @property
     def peak(self) -> float:

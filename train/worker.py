@@ -92,10 +92,10 @@ class Worker:
         """`batch` has this process's examples, and the rate."""
         given = self._values | dict(batch)
         arguments = [given[x.name] for x in self._step.graph.signature]
-        if isinstance(self.run, Model):
-            results, unanimous = self.run(*arguments), True
-        else:
+        if isinstance(self.run, Sharded):
             results, unanimous = self.run(*arguments)
+        else:
+            results, unanimous = self.run(*arguments), True
         *kept, report = results
         self._values = dict(zip(self._kept, kept, strict=True))
         if not unanimous:
@@ -103,7 +103,7 @@ class Worker:
         return self._step.outcome(np.asarray(report))
 
     def score(self, batch: Mapping[str, Array]) -> list[float]:
-        """The mean loss of any number of examples in inference, and the accuracy if there is one."""
+        """The examples' mean loss in inference, and their accuracy if there is one."""
         given = self._values | dict(batch)
         arrays = (np.asarray(given[x.name]) for x in self._scoring.signature)
         return [float(x) for x in self._score(*arrays)]
