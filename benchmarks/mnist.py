@@ -21,7 +21,7 @@ import numpy as np
 def netc(*arguments):
     start = time.perf_counter()
     command = [sys.executable, "-m", "netc", *map(str, arguments)]
-    subprocess.run(command, check=True, env=os.environ | {"NETC_CACHE": "off"})
+    subprocess.run(command, check=True, env=os.environ | {"NETC_CACHE": ""})
     print(f"netc {arguments[0]} took {time.perf_counter() - start:.0f} s", flush=True)
 
 

@@ -160,8 +160,11 @@ def _by_channel(use: Use, kernel: Kernel, pair: tuple[Kernel, Kernel]) -> Node:
 
 
 def _result(use: Use, kernel: str, sums: Squares, scalar: Node) -> Result:
-    fields = [*(b.unary("sqrt", x) for x in (sums.residual, sums.rounding, sums.size)), scalar]
-    vector = p.Concat(0)(*(b.reshape(x, (1,)) for x in fields))
+    fields = sums.residual, sums.rounding, sums.size, scalar
+    raw = p.Concat(0)(*(b.reshape(x, (1,)) for x in fields))
+    # As one vector, this is one kernel to compile.
+    is_scalar = b.compare("eq", p.Constant((0.0, 0.0, 0.0, 1.0), (FIELDS,))(), 1)
+    vector = b.select(is_scalar, raw, b.unary("sqrt", b.select(is_scalar, 1, raw)))
     return Result(f"checksum.{use.layer}.{kernel}", "checksum", vector)
 
 

@@ -106,7 +106,7 @@ def _probe_conv(product: Node) -> tuple[Node, float]:
     blocks = b.reshape(kernel, (groups, out // groups, each, *window))
     axis = 1 if forward else 2
     weights = b.reshape(_vector(channels, 0), (groups, blocks.shape[axis]))
-    thin = b.sum_axes(blocks * b.broadcast(weights, blocks.shape, (0, axis)), (axis,))
+    thin = p.Dot(((1,), (axis,)), ((0,), (0,)))(weights, blocks)
     thin = b.reshape(thin, (image.shape[0], *window))
     got = _dot_last(_channels_last(product), _vector(channels, 0))
 
@@ -166,8 +166,8 @@ def _probe_kernel_adjoint(product: Node, conv: p.Conv) -> tuple[Node, float]:
         expected = over_examples(b.sum_axes(conv(x, kernel) * dy, tuple(range(1, dy.rank))))
 
     got = b.reshape(product, (groups, out, each, prod(window)))
-    for vector in (b.reshape(taps, got.shape[-1:]), _vector(each, 0), _vector(out, 1)):
-        got = b.sum_axes(got * b.broadcast(vector, got.shape, (got.rank - 1,)), (got.rank - 1,))
+    for vector in (_vector(out, 1), _vector(each, 0), b.reshape(taps, got.shape[-1:])):
+        got = p.Dot(((1,), (0,)))(got, vector)
     return got - expected, out + each + prod(window)
 
 

@@ -36,7 +36,9 @@ def examples(count=50):
 
 
 def train(out, data=None, normalised=False, **options):
-    return netc.loads(NET, normalised=normalised).train(data or examples(), out, **OPTIONS | options)
+    return netc.loads(NET, normalised=normalised).train(
+        data or examples(), out, **OPTIONS | options
+    )
 
 
 def write_inputs(folder):
