@@ -154,7 +154,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     journal = Journal(options.journal)
     benches = cache(Bench)
-    for turn, name in sorted((n, name) for name in options.nets for n in range(WORK[name].rounds)):
+    for turn, name in sorted((n, x) for x in options.nets for n in range(WORK[x].rounds)):
         number = options.first + turn
         if not any((x["net"], x["round"]) == (name, number) for x in journal.records):
             journal.add(*benches(name).round(number))

@@ -137,6 +137,7 @@ def test_a_step_may_return_only_the_params():
     report = NET.verify(module=foreign.step(0.5), mode="train", optimizer=Optimizer(lr=0.5))
     assert report.ok
     assert [row.result for row in report.runs[0].rows] == foreign.PARAMS
+    assert "leaves out first.bn.mean, first.bn.variance, second.bn.mean and 2 more" in str(report)
     with pytest.raises(NetcError, match="give it as --lr"):
         NET.verify(module=foreign.step(0.5), mode="train")
 

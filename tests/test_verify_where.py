@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -248,3 +249,17 @@ def test_a_batch_or_a_seed_must_be_whole(options):
 def test_a_batch_too_large_for_memory_is_refused(mode, batch):
     with pytest.raises(NetcError, match=f"batch of {batch:,}.* needs at least"):
         netc.load("mobilenetv2").verify(batch, mode=mode)
+
+
+def test_photos_are_prepared_as_the_weights_say_and_as_pixels_for_a_module_that_does_it(command):
+    Path("n.net").write_text("net n(image: [3, 8, 8]) { image |> conv2d(2, 3) as conv }")
+    net, cat = netc.load("n.net"), Path(__file__).parent / "photos/cat.jpg"
+    preprocessing = netc.Preprocessing(mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4))
+    net.save_weights(net.init(), "w.safetensors", preprocessing=preprocessing)
+    shutil.copy(cat, "cat.jpg")
+    Path("m.mlir").write_text(net.lower(2, weights="w.safetensors").text)
+    line = "verify n.net --input cat.jpg --input cat.jpg --json"
+    for what in ("--target portable", "--module m.mlir"):
+        report = json.loads(command(f"{line} --weights w.safetensors {what}").out)
+        assert (report["verdict"], report["batch"]) == ("faithful", 2)
+    assert "a photo needs the --weights" in command(line).err

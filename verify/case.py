@@ -19,6 +19,9 @@ from .batch import working_set
 from .clamps import clear_kinks
 from .foreign.bind import Bound
 
+_DRAWING = 24
+"""The bytes that a cell of an input takes while it is drawn."""
+
 
 @dataclass(frozen=True)
 class Case:
@@ -47,9 +50,19 @@ class Case:
 
     def graph(self, optimizer: Optimizer) -> Graph:
         """With the results that the module under test has."""
-        graph = modes.graph_of(self.program, self.mode, optimizer, self.checksums)
-        graph = normalising(graph, *self.normalisation) if self.normalisation else graph
+        graph = self._whole_graph(optimizer)
         return self.foreign.binding.restricted(graph) if self.foreign else graph
+
+    def _whole_graph(self, optimizer: Optimizer) -> Graph:
+        graph = modes.graph_of(self.program, self.mode, optimizer, self.checksums)
+        return normalising(graph, *self.normalisation) if self.normalisation else graph
+
+    def unreturned(self) -> list[str]:
+        """The results that the module under test doesn't have."""
+        if not self.foreign:
+            return []
+        returned = {link.value for link in self.foreign.binding.results}
+        return [x.name for x in self._whole_graph(self.optimizer).results if x.name not in returned]
 
     def forward_graph(self) -> Graph:
         """Without gradients."""
@@ -61,7 +74,8 @@ class Case:
         graph = without_checksums(self.graph(self.optimizer))
         footprint(graph, 4, compiled=True).require(self.batch)
         what = f"verifying {graph.name} at a batch of {self.batch:,}"
-        require(working_set(graph, self.batch), what)
+        drawn = sum(x.type.size for x in graph.taking("input") if x.name not in self.given)
+        require(max(working_set(graph, self.batch), _DRAWING * drawn * self.batch), what)
 
     def forward_arguments(self) -> dict[str, Array]:
         forward = self.forward_graph()

@@ -30,6 +30,8 @@ _WITNESSES = 3
 """How many cuts on from a wrong one its array may be confirmed."""
 _ALIKE, _AKIN = 0.1, 0.5
 """The distances within which an array may be a value, and may be a wrong version of it."""
+_NARROW = 16
+"""A miss by fewer tolerances than this is judged again from one cut further back."""
 _GUESSES = 256
 """How many arrays in a row may be tried in vain, before the module is given up as another net."""
 
@@ -146,6 +148,10 @@ class Walk:
                 if least <= 2 * sampled:
                     break
         check = best and self._check(node, best, known)
+        if check and 1 < check.row.ratio < _NARROW:
+            # A compiler may compute a value twice, so that what is read isn't just what was kept.
+            earlier = {x: match for x, match in known.items() if x not in check.given}
+            check = self._check(node, check.match, earlier)
         return check if check and check.row.status != "wrong" else None
 
     def _check(self, node: Node, match: Match, known: Mapping[Node, Match]) -> Check:
