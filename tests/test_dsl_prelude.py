@@ -104,6 +104,14 @@ CONVENTIONS = {
         y=[-math.inf, math.inf, 2],
         dx=[0, 0, 0, 0, 0, 1],
     ),
+    "a log-probability near zero": case(
+        "log_softmax(precise = true)",
+        [[0, -40], [3, 3]],
+        dy=[0, 1],
+        y=[-math.exp(-40), -40, -math.log(2), -math.log(2)],
+        dx=[-1, 1, -0.5, 0.5],
+    ),
+    "a dilated average": case("avg_pool(2, 1, 1, dilation = 2)", [[1, 2, 5]], y=[2, 3, 2]),
     "loss of large logits": case(
         "cross_entropy(tensor([1, 0]))", [1000, 1000], y=[math.log(2)], dx=[-0.5, 0.5]
     ),

@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, takewhile
 
+from onnx import NodeProto
+
 from . import names
 from .names import Path
 from .terms import Setting, Term
@@ -75,12 +77,20 @@ def blocks_of(translation: Translation, reserved: Iterable[str]) -> list[Block]:
 
 def _steps(translation: Translation) -> list[Step]:
     """Numbers are no steps. A node that names no module lies in the one around its neighbours."""
-    found = {x: node and names.module(node) for x, node in translation.origins.items()}
+    found = {x: node and _module(x, node) for x, node in translation.origins.items()}
     terms = [x for x in found if x.number is None]
     before, after = (_latest(map(found.get, terms[::way]))[::way] for way in (1, -1))
     return [
         Step(x, x.operands, _common(a, b)) for x, a, b in zip(terms, before, after, strict=True)
     ]
+
+
+def _module(term: Term, node: NodeProto) -> Path | None:
+    """Of a conv and a batch norm that the exporter fused, the one that the weight is named for."""
+    path, owner = names.module(node), names.owner(term.name)
+    return (
+        owner if path and owner and "weight" in term.weights and owner[:-1] == path[:-1] else path
+    )
 
 
 def _latest(paths: Iterable[Path | None]) -> list[Path]:
@@ -97,6 +107,7 @@ def _common(a: Path, b: Path) -> Path:
 class _Grouping:
     def __init__(self, translation: Translation, results: Sequence[Term]) -> None:
         self.blocks: dict[Hashable, Block] = {}
+        self.size = sum(x.number is None for x in translation.origins)
         self.uses = Counter([*results, *(x for term in translation.origins for x in term.operands)])
         self.classes = {
             path: name
@@ -108,22 +119,38 @@ class _Grouping:
         """A run of steps inside one submodule becomes a call, if it is worth a block."""
         grouped: list[Step] = []
         for head, run in groupby(steps, lambda step: step.path[:1]):
-            flat = [replace(step, path=step.path[1:]) for step in run]
+            own = list(run)
+            shared, own = self._hoisted(own) if head else ((), own)
+            grouped += [replace(step, path=()) for step in shared]
+            flat = [replace(step, path=step.path[1:]) for step in own]
             inner = self.of(flat, module + head) if head else flat
-            if head and len(flat) < len(steps) and (call := self._call(inner, flat, module + head)):
+            if head and len(flat) < self.size and (call := self._call(inner, flat, module + head)):
                 inner = [call]
             grouped += [replace(step, path=head + step.path) for step in inner]
         return grouped
+
+    def _hoisted(self, steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+        """An exporter leaves what modules have in common, such as a mask, in the first of them."""
+        inside = Counter(x for step in steps for x in step.operands)
+        tied = {steps[-1].term}
+        for step in steps:
+            if step.term.weights or not tied.isdisjoint(step.operands):
+                tied.add(step.term)
+        shared = {x.term for x in steps if inside[x.term] < self.uses[x.term]} - tied
+        for step in reversed(steps):
+            if step.term in shared:
+                shared.update(step.operands)
+        return [x for x in steps if x.term in shared], [x for x in steps if x.term not in shared]
 
     def _call(self, steps: Sequence[Step], flat: Sequence[Step], module: Path) -> Step | None:
         inside = Counter(x for step in flat for x in step.operands)
         results = [step.term for step in flat if inside[step.term] < self.uses[step.term]]
         own = {step.term for step in flat}
         inputs = [x for x in inside if x not in own and x.number is None]
-        works = len(steps) > 1 and not all(step.call for step in steps)
-        if not works or len(results) > 1 or not 0 < len(inputs) <= _TENSORS:
+        is_list = {bool(x.call) and x.path[-1].isdigit() for x in steps if x.path} == {True}
+        if is_list or len(steps) < 2 or len(results) > 1 or not 0 < len(inputs) <= _TENSORS:
             return None
-        name = self.classes.get(module) or next((x for x in module[::-1] if not x.isdigit()), "")
+        name = self.classes.get(module) or ("unit" if module[-1].isdigit() else module[-1])
         block = self.blocks.setdefault(_outline(inputs, steps), Block(name))
         block.bodies.append(body := Body(block, inputs, steps, results))
         return Step(results[0], tuple(inputs), (), body)

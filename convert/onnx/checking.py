@@ -86,7 +86,7 @@ def site(
         if name in schema.attributes:
             defaults.pop(name, None)
             value = attributes.pop(name, None)
-            kind = np.int64 if schema.attributes[name].type.name == "INTS" else np.float32
+            kind = np.float32 if name in ("min", "max", "value", "scales") else np.int64
             inputs.append(None if value is None else Known(np.array(value, kind)))
             roles.append(name)
     outputs = max(i for i, name in enumerate(node.output) if name) + 1

@@ -23,13 +23,21 @@ def check_type(dtype: np.dtype[Any]) -> None:
 
 def scalar(value: Any) -> float:
     """A float32 is the shortest decimal that rounds to it: 1e-5, rather than 9.99999974e-6."""
+    require(np.size(value) == 1, f"it has {np.size(value)} values where it needs one")
     array = np.asarray(value).reshape(())
+    require(array == array, "a constant is NaN, which the language can't write")
     check_type(array.dtype)
     if array.dtype.kind in "iu":
         _check_whole(array)
     if array.dtype.kind in "biu" or array.dtype == np.float64:
         return array.item()
     return float(str(np.float32(array)))
+
+
+def exact(x: Known) -> Known:
+    """A real that `scalar` won't shorten."""
+    is_real = x.array.size == 1 and x.dtype.name in REALS
+    return replace(x, array=x.array.astype(np.float64)) if is_real else x
 
 
 def stored(x: Known) -> Array:
@@ -88,7 +96,7 @@ def _causal(x: Known) -> Term | None:
     seen, unseen = x.array[0, 0], x.array[0, 1]
     if seen == unseen or x.array[-1, 0] != seen:
         return None
-    if not (x.array == np.where(np.tri(len(x.array), dtype=bool), seen, unseen)).all():
+    if not np.array_equal(x.array, np.where(np.tri(len(x.array), dtype=bool), seen, unseen)):
         return None
     mask = Term("causal_mask", (), x.shape, "bool", (0, 1), {"t": len(x.array)})
     if x.dtype.kind == "b":

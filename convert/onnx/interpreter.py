@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
+from ...dsl.limits import ELEMENTS
 from ...graph.errors import NetcError, TypeMismatch
 from . import checking, names, reading
 from .checking import Inferred
@@ -131,6 +132,7 @@ class Interpreter:
         require(node.output[0] in types, "the type of its result is unknown")
         at = checking.site(node, schema, inputs, types[node.output[0]])
         if at.inferred and 0 in at.inferred and at.outputs == 1:
+            require(prod(filter(None, at.inferred)) <= ELEMENTS, "its result is too large")
             return [Known(np.empty(at.inferred, at.dtype))]
         given = fold(at) if constant and op in FOLDED else RULES[op](at)
         results = given if isinstance(given, list) else [given]
@@ -201,7 +203,6 @@ def _finished(x: Value, name: str, inferred: Inferred | None, op: str) -> Value:
         return replace(x, name=names.telling(name) or x.name) if op == "Identity" else x
     dtype = inferred.dtype if inferred else x.dtype
     check_type(dtype)
-    require(prod(x.term.shape) < 2**31, "its result has 2³¹ cells or more")
     if dtype.kind in "iu":
         limits, bounds = np.iinfo(dtype), x.term.bounds
         if not bounds:

@@ -13,6 +13,7 @@ _LONGEST = 48
 _DEEPEST = 12
 # What exporters make up, for values and for nodes
 _MADE_UP = re.compile(r"(onnx::|val_|_v_|node_).*|.*_output_\d+|[A-Z][A-Za-z]*(_\d+)?|[a-z]?\d*")
+_HUMP = re.compile(r"(?<=[a-z]{2}|.\d)(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")  # ViT|Patch|Embed
 _WEIGHT = re.compile(r"[./_:]?(weights?|bias|weight_bias|kernel|gamma|beta|scale)(:\d+)?$")
 
 
@@ -67,7 +68,7 @@ def classes(node: NodeProto) -> dict[Path, str]:
     """The classes of the modules around a node, in snake case."""
     scopes, kinds = _recorded(node, "name_scopes"), _recorded(node, "class_hierarchy")
     return {
-        parts(scope): re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.rpartition(".")[2]).lower()
+        parts(scope): _HUMP.sub("_", kind.rpartition(".")[2]).lower()
         for scope, kind in zip(scopes[:-1], kinds, strict=False)
     }
 

@@ -248,6 +248,7 @@ def _masked(weights: Term) -> tuple[Term, list[Term]]:
                 numbers = [x.number for x in bias.operands[1:]]
                 if bias.op == "where" and numbers == [0, -inf] and scores.shape == softmax.shape:
                     return replace(softmax, operands=(scores,)), [bias.operands[0]]
+            return softmax, []
     return weights, []
 
 

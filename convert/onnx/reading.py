@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.checker import ValidationError
 
@@ -23,13 +23,15 @@ Opsets = Mapping[str, int]
 def read(path: Path) -> ModelProto:
     """ONNX confines external data to plain files inside the model's folder."""
     try:
-        model = onnx.load(path, format="protobuf")
+        model = onnx.load(path, format="protobuf")  # pyright: ignore[reportUnknownMemberType]
     except OSError as error:
         raise NetcError(f"can't read {path}: {error.strerror or error}") from error
     except DecodeError as error:
         raise NetcError(f"{path} is not a whole ONNX model") from error
     except (ValidationError, ValueError, TypeError) as error:
         raise NetcError(f"can't read the external data of {path}: {error}") from error
+    if not _is_text(model):
+        raise NetcError(f"{path} is damaged: a name in it is not UTF-8")
     if not model.graph.output or not model.opset_import:
         raise NetcError(f"{path} is not a whole ONNX model: it has no outputs, or no opset")
     version = opsets(model.opset_import).get("", NEWEST)
@@ -39,6 +41,17 @@ def read(path: Path) -> ModelProto:
             "export it again, or convert it with onnx.version_converter"
         )
     return model
+
+
+def _is_text(message: Message) -> bool:
+    """Protobuf gives bytes for a string that it can't decode."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE):
+            value = getattr(message, field.name)
+            given = value if field.is_repeated else [value] * message.HasField(field.name)
+            if any(isinstance(x, bytes) or not (isinstance(x, str) or _is_text(x)) for x in given):
+                return False
+    return True
 
 
 def opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
@@ -100,8 +113,8 @@ class Input:
 
 def signature(
     model: ModelProto, batched: bool, sizes: Mapping[str, int]
-) -> tuple[list[Input], int | None]:
-    """The inputs, and the size of the batch: None if it is symbolic, and 1 if there is none."""
+) -> tuple[list[Input], int | str]:
+    """The inputs, and the size of the batch: its name if it is symbolic, and 1 if there is none."""
     weights = {x.name for x in model.graph.initializer}
     declared = [x for x in model.graph.input if x.name not in weights]
     if not declared:
@@ -142,7 +155,7 @@ def _axes(value: onnx.ValueInfoProto) -> list[int | str]:
     ]
 
 
-def _batch(shapes: Mapping[str, list[int | str]]) -> int | None:
+def _batch(shapes: Mapping[str, list[int | str]]) -> int | str:
     fixed = {shape[0] for shape in shapes.values() if shape and isinstance(shape[0], int)}
     if len(fixed) > 1 or 0 in fixed or not all(shapes.values()):
         listed = ", ".join(f"{name} [{', '.join(map(str, x))}]" for name, x in shapes.items())
@@ -150,4 +163,4 @@ def _batch(shapes: Mapping[str, list[int | str]]) -> int | None:
             f"the inputs have no first axis in common to be the batch: {listed}; "
             "--no-batch takes each whole tensor as one example"
         )
-    return min(fixed, default=None)
+    return fixed.pop() if fixed else next(iter(shapes.values()))[0]

@@ -29,6 +29,8 @@ OPERATORS = frozenset({*_BINARY, "negate", "not"})
 class Expression:
     text: str
     level: int = ATOM
+    call: str = ""
+    """The same as f(x), for a pipe of one stage."""
 
     def at(self, level: int) -> str:
         return self.text if self.level >= level else f"({self.text})"
@@ -69,15 +71,15 @@ def operation(op: str, operands: Sequence[Expression]) -> Expression:
     if op == "not":
         return Expression(f"not {operands[0].at(_SUM)}", _NOT)
     (left, right), level = operands, _BINARY[op]
-    chains = level not in (_COMPARISON, _POWER)
+    chains = level not in (_COMPARISON, _POWER) and op != "@"
     return Expression(f"{left.at(level + (not chains))} {op} {right.at(level + 1)}", level)
 
 
 def arguments(op: str, settings: Mapping[str, str]) -> list[str]:
-    """Those that are required by position, and the others by name, unless they are the default."""
+    """Axes and all that is required by position; the rest by name, unless it is the default."""
     written: list[str] = []
     for name, default in _defaults(op).items():
-        if name in settings and default is None:
+        if name in settings and (default is None or name == "axes"):
             written.append(settings[name])
         elif name in settings and settings[name] != settings.get(default or "", default):
             written.append(f"{name} = {settings[name]}")

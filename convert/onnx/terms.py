@@ -5,7 +5,7 @@ The builders here know the language's types and its simplest identities, and not
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
@@ -13,6 +13,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from ...dsl.limits import ELEMENTS, RANK
 from ...graph.errors import NetcError
 from ...graph.types import Axes, Shape
 from ...semantics.arrays import Array
@@ -53,6 +54,8 @@ class Term:
 
     def __post_init__(self) -> None:
         require(0 not in self.shape, "a tensor can't be empty")
+        require(prod(self.shape) <= ELEMENTS, f"a tensor can't have over {ELEMENTS:,} cells")
+        require(self.rank <= RANK, f"a tensor can't have over {RANK} axes")
 
     @property
     def rank(self) -> int:
@@ -79,10 +82,11 @@ def layer(term: Term, name: str, **weights: Array) -> Term:
 
 
 def number(value: float) -> Term:
-    require(value == value, "a constant is NaN, which the language can't write")
     whole = abs(value) <= WHOLE and value == int(value)
     kind = "bool" if isinstance(value, bool) else "real"
-    return Term("number", (), (), kind, (int(value),) * 2 if whole else None, {"value": value})
+    return Term(
+        "number", (), (), kind, (int(value), int(value)) if whole else None, {"value": value}
+    )
 
 
 def real(x: Term) -> Term:
@@ -119,7 +123,7 @@ def elementwise(op: str, *operands: Term) -> Term:
 
 def _bounds(op: str, operands: Sequence[Term]) -> Bounds | None:
     """Each of these is monotone in each operand, so its extremes lie at the corners."""
-    functions = {
+    functions: dict[str, Callable[[Sequence[int]], int]] = {
         "+": sum, "*": prod, "maximum": max, "minimum": min,
         "-": lambda xs: xs[0] - xs[1], "negate": lambda xs: -xs[0],
     }  # fmt: skip

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -59,10 +60,17 @@ def translate(model: ModelProto, batched: bool, sizes: Mapping[str, int]) -> Tra
             except Bound as bound:
                 bounds[bound.input] = bound.size
 
-    if count:
+    if isinstance(count, int):
         return at_batch(count)
-    first, second = map(at_batch, _TRIED)
-    _check_same(first, second)
+    try:
+        first, second = map(at_batch, _TRIED)
+        _check_same(first, second)
+    except Untranslatable as error:
+        with suppress(Untranslatable):
+            at_batch(1)
+            advice = f"--size {count}=1 imports what the model does to a batch of one."
+            error.args = (f"{error}\n{advice}",)
+        raise
     return first
 
 

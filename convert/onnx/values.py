@@ -96,6 +96,7 @@ def example_shape(shape: Shape, batch: Place | None) -> Shape:
 
 def examples(array: Array, batch: Place) -> Array:
     """The examples' parts of an array, along a new first axis."""
+    require(array.size, "a tensor can't be empty")
     apart = array.reshape(t.resized(array.shape, batch.axis, -1, batch.count, batch.inner))
     share = example_shape(array.shape, batch)
     return np.moveaxis(apart, batch.axis + 1, 0).reshape(batch.count, *share)

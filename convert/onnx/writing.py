@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...dsl import format_source
 from ...semantics.arrays import Array
@@ -106,12 +106,17 @@ class _Writer:
     def _operand(self, term: Term) -> Expression:
         if term.number is not None:
             return spelling.number(term.number)
+        if call := self.values[term].call:
+            self.values[term] = Expression(call)
         if len(self.values[term].text) > _INLINE:
             self._name(term)
         return self.values[term]
 
     def _piped(self, term: Term, stage: str) -> Expression:
-        return Expression(f"{self.values[term].text} |> {stage}", PIPE)
+        source = self.values[term]
+        return Expression(
+            f"{source.text if source.level == PIPE else source.at(ATOM)} |> {stage}", PIPE
+        )
 
     def _settings(self, i: int) -> dict[str, str]:
         parameters = self.block.parameters
@@ -133,7 +138,8 @@ class _Writer:
             word = names.parts(term.name)[-1:] or ("weight" if op == "param" else "table",)
             self.paths[i] = name = self.variables.claim(word[0], op)
             start = "normal(0.02)" if op == "param" else "0"
-            self.statements.append(f"{op} {name}: {settings['shape']} = {start};")
+            shape = f"[..{settings['shape']}]" if settings["shape"][0] != "[" else settings["shape"]
+            self.statements.append(f"{op} {name}: {shape} = {start};")
             return Expression(name)
         if op in OPERATORS:
             return spelling.operation(op, [self._operand(x) for x in step.operands])
@@ -143,10 +149,13 @@ class _Writer:
             direct = Expression(source.at(ATOM) + cells)
             return self._piped(step.operands[0], f"it{cells}") if source.level < ATOM else direct
         arguments = spelling.arguments(op, settings)
-        alone = source and len(step.operands) == 1 and op not in ("concat", "einsum")
-        if source and alone and (source.level == PIPE or op not in _NESTED):
+        if source and len(step.operands) == 1 and op not in ("concat", "einsum"):
             label = self._label(i, op) if term.weights else ""
-            return self._piped(step.operands[0], self._call(op, step, arguments) + label)
+            piped = self._piped(step.operands[0], self._call(op, step, arguments) + label)
+            if label or source.level == PIPE:
+                return piped
+            if op not in _NESTED:
+                return replace(piped, call=f"{op}({', '.join([source.text, *arguments])})")
         operands = [self._operand(x).text for x in step.operands]
         if op == "concat":
             operands = [f"[{', '.join(operands)}]"]
@@ -160,7 +169,7 @@ class _Writer:
 
     def _label(self, i: int, callee: str) -> str:
         step = self.steps[i]
-        path = step.path or names.owner(step.term.name)[-3:]
+        path = step.path if step.path or self.block.name else names.owner(step.term.name)[-3:]
         self.paths[i] = self.labels.claim("_".join(path), callee)
         return f" as {self.paths[i]}"
 

@@ -7,8 +7,8 @@ from .site import RULES, Site
 OLDEST, NEWEST = 7, 29
 
 EXPANDED = frozenset({
-    "Attention", "Celu", "MeanVarianceNormalization", "RotaryEmbedding", "Selu", "Shrink",
-    "Softsign", "ThresholdedRelu",
+    "Attention", "Celu", "GeGLU", "MeanVarianceNormalization", "RotaryEmbedding", "Shrink",
+    "Softsign", "SwiGLU", "ThresholdedRelu",
 })  # fmt: skip
 """These have no rule: the specification defines them by a function of other ops."""
 

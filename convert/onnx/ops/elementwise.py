@@ -9,9 +9,9 @@ import numpy as np
 from onnx import helper
 
 from .. import terms as t
-from ..constants import REALS, as_tensor, check_type, operand, scalar
+from ..constants import REALS, as_tensor, check_type, exact, operand, scalar
 from ..patterns import close, recognised
-from ..terms import require
+from ..terms import Refusal, require
 from ..values import Known, Tensor, Value, common_place, one_example, widened
 from .folding import fold
 from .site import Site, rule
@@ -33,9 +33,15 @@ def combine(op: str, *given: Value | float) -> Tensor:
     values = [x if isinstance(x, Known | Tensor) else Known(np.array(x)) for x in given]
     if op not in ("+", "-", "*", "/"):  # nothing is learned through a choice or a comparison
         values = [replace(x, learned=False) if isinstance(x, Known) else x for x in values]
+    if op in t.RELATIONS:  # a cell may equal the constant, and then no digit can be spared
+        values = [exact(x) if isinstance(x, Known) else x for x in values]
     if not any(isinstance(x, Tensor) for x in values):
         values[0] = as_tensor(values[0])
-    shape = np.broadcast_shapes(*(x.shape for x in values))
+    try:
+        shape = np.broadcast_shapes(*(x.shape for x in values))
+    except ValueError:
+        shapes = " and ".join(str(list(x.shape)) for x in values)
+        raise Refusal(f"{shapes} don't broadcast") from None
     axes = range(len(shape))
     values = [widened(x, len(shape)) for x in values]
     batch = common_place(values, [axes] * len(values), shape)
@@ -120,11 +126,10 @@ def prelu(at: Site) -> Value:
     return combine("where", combine("<", x, 0), combine("*", x, at.value(1)), x)
 
 
-@rule("Elu")
+@rule("Elu", "Selu")
 def elu(at: Site) -> Value:
-    x = at.tensor(0)
-    below = combine("*", at.real("alpha"), apply(combine("minimum", x, 0), "expm1"))
-    return combine("+", apply(x, "relu"), below)
+    y = apply(at.tensor(0), "elu", alpha=at.real("alpha"))
+    return combine("*", at.real("gamma"), y) if at.op == "Selu" else y
 
 
 @rule("Gelu")

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
+from ..constants import REALS
 from ..terms import Refusal, require
 from ..values import Known, Value
 from .site import Site, rule
@@ -38,7 +39,9 @@ def fold(at: Site) -> Known:
             array = np.asarray(result, at.dtype)
     except Exception as error:  # the evaluator has no class of its own for bad operands
         raise Refusal(f"ONNX's evaluator fails on its constants: {error}") from error
-    weights = [x for x in given.values() if x.learned and x.array.size > 1]
+    weights = [
+        x for x in given.values() if x.learned and x.array.size > 1 and x.dtype.name in REALS
+    ]
     return replace(weights[0], array=array) if weights else Known(array)
 
 

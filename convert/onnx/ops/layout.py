@@ -191,7 +191,8 @@ def pad(at: Site) -> Value:
 
 @rule("Trilu")
 def trilu(at: Site) -> Value:
-    x, (k,) = at.tensor(0), at.ints(1) or (0,)
+    x, (k, *more) = at.tensor(0), at.ints(1) or (0,)
+    require(not more, "its `k` is not one number")
     rows, columns = x.shape[-2:]
     require(rows * columns <= CELLS, f"it makes over {CELLS:,} cells")
     offsets = np.arange(columns) - np.arange(rows)[:, None]

@@ -90,7 +90,18 @@ def _as_index(x: Term, table: Value, axis: int) -> Term:
     return Term("argmax", (found,), x.shape, "index", (0, size - 1), {"axis": -1})
 
 
-@rule("GatherElements", "GatherND")
+@rule("GatherElements")
+def gather_elements(at: Site) -> Value:
+    indices, axis = at.value(1), at.axis()
+    if isinstance(indices, Known):
+        return rearrange(at)
+    table = at.known(0)
+    row = without_repeats(table.array, [each != axis for each in range(len(table.shape))])
+    require(row.size == table.shape[axis], "its `indices` must be a constant, or its rows alike")
+    return _lookup(replace(table, array=row.ravel()), indices, 0, at)
+
+
+@rule("GatherND")
 def rearrange(at: Site) -> Value:
     """Gather the cells' numbers, and see whether every example reads its own in the same way."""
     x, indices = at.tensor(0), at.known(1)

@@ -76,8 +76,9 @@ def instance_norm(at: Site) -> Value:
 def group_norm(at: Site) -> Value:
     x, groups = at.tensor(0), at["num_groups"]
     require(len(x.shape) > 1 and groups > 0, "it has no groups of channels")
-    require(x.shape[1] % groups == 0, f"{x.shape[1]} channels don't split into {groups} groups")
-    rows = as_tensor(reshaped(x, (x.shape[0], groups, prod(x.shape[1:]) // groups)))
+    n, channels, *space = at.value(0).shape
+    require(channels % groups == 0, f"{channels} channels don't split into {groups} groups")
+    rows = as_tensor(reshaped(x, (n, groups, channels // groups * prod(space))))
     y = _standardised(rows, (2,), at)
     if at.version < 21:  # it had weights for each group
         return reshaped(_by_channel(y, at.value(1), at.value(2)), x.shape)

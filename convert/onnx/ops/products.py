@@ -64,7 +64,7 @@ def product(a: Value, b: Value) -> Tensor:
 
 @rule("Einsum")
 def einsum(at: Site) -> Value:
-    inputs, arrow, output = at["equation"].replace(" ", "").partition("->")
+    inputs, arrow, output = str(at["equation"]).replace(" ", "").partition("->")
     texts = inputs.split(",")
     plain = all(re.fullmatch(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*", text) for text in [*texts, output])
     require(plain and len(texts) == len(at.values), "its equation is malformed")
@@ -89,6 +89,7 @@ def _contraction(operands: Sequence[Value], labels: Sequence[_Labels], output: _
     sizes: dict[str | int, int] = {}
     for x, own in zip(operands, labels, strict=True):
         for label, size in zip(own, x.shape, strict=True):
+            require(size == 1 or sizes.get(label, 1) in (1, size), "its operands' sizes don't fit")
             sizes[label] = max(size, sizes.get(label, 1))
     shape = tuple(sizes[label] for label in output)
     axes = [[output.index(label) if label in output else None for label in own] for own in labels]

@@ -87,8 +87,9 @@ def softmax(at: Site) -> Value:
     if at.version < 13:  # it ran over all the axes from this one on
         x = as_tensor(reshaped(x, (*shape[:axis], prod(shape[axis:]))))
     x = x.apart_from([axis])
-    name = "softmax" if at.op == "Softmax" else "log_softmax"
-    return reshaped(apply(x, name, axis=written_axis(x, axis)), shape)
+    if at.op == "Softmax":
+        return reshaped(apply(x, "softmax", axis=written_axis(x, axis)), shape)
+    return reshaped(apply(x, "log_softmax", axis=written_axis(x, axis), precise=True), shape)
 
 
 @rule("CumSum")

@@ -18,6 +18,7 @@ from .site import Site, rule
 from .windows import Image
 
 _HALF = Fraction(1, 2)
+_SLACK = Fraction(1, 2**22)  # for a runtime that works out coordinates in float32
 _LONGEST = 10_000
 _ROUNDINGS: dict[str, Callable[[Fraction], int]] = {
     "floor": floor,
@@ -70,6 +71,9 @@ def resize(at: Site) -> Value:
         rounding = _ROUNDINGS.get(at.get("nearest_mode", "floor"))
         if not rounding:
             raise Refusal("its `nearest_mode` is unknown")
+        for s in (s for each in sources.values() for s in each if (2 * s).denominator > 1):
+            settled = rounding(s * (1 - _SLACK) - _SLACK) == rounding(s * (1 + _SLACK) + _SLACK)
+            require(settled, "which cell is nearest depends on how a scale is rounded")
         cells = {i: [min(max(rounding(s), 0), axes[i].old - 1) for s in sources[i]] for i in axes}
         usual = all(cells[i] == [j * a.old // a.new for j in range(a.new)] for i, a in axes.items())
         if spatial and usual and not x.term.bounds:
@@ -126,6 +130,7 @@ def _axes(at: Site) -> dict[int, _Axis]:
     }
     for axis in found.values():
         require(0 < axis.new <= _LONGEST, f"a new size is not from 1 to {_LONGEST:,}")
+        require(axis.new != axis.old, "runtimes disagree on a scale that changes no size")
     return found
 
 

@@ -182,17 +182,22 @@ def pool(at: Site) -> Value:
         max(pad) < reach for pad, reach in zip(window.padding, window.reach, strict=True)
     )
     require(reaching, "a window would see only padding")
+    if at["auto_pad"].startswith("SAME"):
+        axes = zip(space, window.size, window.stride, window.dilation, strict=True)
+        settled = all(k > (n - 1) % s and d == 1 for n, k, s, d in axes)
+        require(settled, "runtimes disagree on its `auto_pad`, with this dilation or stride")
     ceil_mode = bool(at.get("ceil_mode", 0)) and at["auto_pad"] == "NOTSET"
     settings: dict[str, Setting] = {
         "k": _short(window.size), "stride": _short(window.stride), "pad": _pad(window, space),
+        "dilation": _short(window.dilation),
     }  # fmt: skip
-    if at.op == "MaxPool":
-        settings["dilation"] = _short(window.dilation)
-    else:
-        require(max(window.dilation) == 1, "`avg_pool` has no dilation")
+    full = _ceiled(window, space) if ceil_mode else window
+    if at.op == "AveragePool":
+        settled = full == window or not at["count_include_pad"]
+        require(settled, "runtimes disagree on whether it counts the cells that `ceil_mode` adds")
         padded = any(map(any, window.padding))
         settings["count_padding"] = padded and bool(at["count_include_pad"])
-    shape = (image.term.shape[0], *(_ceiled(window, space) if ceil_mode else window).output(space))
+    shape = (image.term.shape[0], *full.output(space))
     name = "max_pool" if at.op == "MaxPool" else "avg_pool"
     term = t.call(name, image.term, shape, **settings, ceil_mode=ceil_mode)
     return image.giving(replace(term, bounds=x.term.bounds) if at.op == "MaxPool" else term)
