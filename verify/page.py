@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
-from importlib.resources import files
 from itertools import groupby
 from math import ceil, floor, inf, log10
+from pathlib import Path
 
 from . import summary
 from .report import Layer, Report, Row, Run
@@ -20,7 +20,7 @@ Point = tuple[str, Row | Layer]
 
 
 def page(report: Report) -> str:
-    style = files(__package__).joinpath("page.css").read_text("utf-8")
+    style = Path(__file__).with_suffix(".css").read_text("utf-8")
     facts = (_tag("dt", key) + _tag("dd", value) for key, value in summary.facts(report))
     remarks = (_tag("li", x, "detail" * x.startswith(" ")) for x in summary.remarks(report))
     return "\n".join(

@@ -35,6 +35,7 @@ def on_iree(text, inputs, device):
     code = compiler.compile_str(
         text, target_backends=["llvm-cpu"], input_type="stablehlo", extra_args=flags
     )
+    assert code
     results = runtime.load_vm_flatbuffer(code, driver="local-task").main(*inputs)
     return results if isinstance(results, list | tuple) else [results]
 

@@ -180,7 +180,8 @@ class Report:
     @property
     def wrong_layers(self) -> list[Layer]:
         """Of the first module that has any."""
-        return next((run.where.wrong for run in self.runs if run.where and run.where.wrong), [])
+        found = [run.where.wrong for run in self.runs if run.where and run.where.wrong]
+        return found[0] if found else []
 
     @property
     def reproducer(self) -> Reproducer | None:

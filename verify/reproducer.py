@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +47,7 @@ class Reproducer:
         }
         write_atomically(path / "about.json", json.dumps(about, indent=2).encode() + b"\n")
         write_atomically(path / "module.mlir", self.text.encode())
-        write_atomically(path / "run.py", files(__package__).joinpath("replay.py").read_bytes())
+        write_atomically(path / "run.py", Path(__file__).with_name("replay.py").read_bytes())
 
 
 def check_vacant(folder: Path) -> None:

@@ -68,10 +68,10 @@ class Search:
         self._orders = list(permutations(axes)) if len(axes) <= _MOST_AXES else self._usual
         # Half of the samples aren't zero, since a cotangent may be almost all zeros.
         drawn = rng.integers(expected.size, size=_SAMPLES * 64)
-        cells = np.r_[drawn[:_SAMPLES], drawn[expected.flat[drawn] != 0][-_SAMPLES:]]
+        cells = np.concatenate([drawn[:_SAMPLES], drawn[expected.flat[drawn] != 0][-_SAMPLES:]])
         self._samples = expected.flat[cells]
-        row, *rest = np.unravel_index(cells, expected.shape)
-        place = [row + rows.start, *rest]
+        place: Array = np.array(np.unravel_index(cells, expected.shape))
+        place[0] += rows.start
         self._cells = np.array(
             [
                 np.ravel_multi_index([place[x] for x in order], sizes(shape, order))

@@ -37,7 +37,7 @@ def alone(
     inputs = {part for x in given.values() for part in x.held.parts}
     text, arrays = trace.excerpt([held.parts[tile]], inputs.__contains__)
     (actual,) = trace.run(text, arrays)
-    cells = np.arange(ends[tile] - actual.size, ends[tile]).reshape(actual.shape)
+    cells = int(ends[tile]) - actual.size + np.arange(actual.size).reshape(actual.shape)
     whole = np.array(held.array)
     whole.put(cells, actual)
     row = worst_row(judge, match.layout(whole))

@@ -215,7 +215,7 @@ class Walk:
                 change = distance(match.value, right.value)
                 # Part of the node's own work, such as one side of a clamp, is not its input.
                 ahead = source.type == node.type and distance(match.value, expected) < change
-                witness = change and not ahead and self._witness(source, match, [node])
+                witness = self._witness(source, match, [node]) if change and not ahead else None
                 if not witness or change >= 4 * distance(witness.match.value, expected):
                     continue
                 if self._read_around(right.held, match.held):  # so the op is this node's own
