@@ -38,10 +38,14 @@ def check(
         terminal.json(summary.to_dict())
         return
     _show(summary, depth)
-    for warning in summary.warnings[:REPORTED]:
+    warn(summary.warnings)
+
+
+def warn(warnings: Sequence[Diagnostic]) -> None:
+    for warning in warnings[:REPORTED]:
         line(f"\nwarning: {warning}", stderr=True)
-    if more := len(summary.warnings[REPORTED:]):
-        line(f"\n... and {counted(more, 'more warning')} (--json lists all)", stderr=True)
+    if more := len(warnings[REPORTED:]):
+        line(f"\n... and {counted(more, 'more warning')}; `check --json` lists all", stderr=True)
 
 
 def _show(net: Summary, depth: int | None) -> None:

@@ -22,6 +22,8 @@ from .outline import Step, layers_in
 from .scopes import Place, Scope
 from .values import Given, as_int, as_shape, describe, show
 
+_ONE_EXAMPLE = "make it a `const`; if it is the batch, leave it out, as the compiler adds that"
+
 
 @dataclass(frozen=True)
 class Elaboration:
@@ -86,7 +88,7 @@ class _Assembly:
             )
         for size in type.sizes():
             if isinstance(size, s.Name) and self.evaluator.matcher(scope).is_free(size):
-                help = suggest(size.text, self.module.consts()) or "make it a `const`"
+                help = suggest(size.text, self.module.consts()) or _ONE_EXAMPLE
                 raise Mistake(
                     f"the size `{size.text}` of the {role} `{name}` must be known", help, size.span
                 )
@@ -121,7 +123,8 @@ class _Assembly:
         outputs: dict[str, Node] = {}
         for name, output in zip(names, values, strict=True):
             if not isinstance(output, Node):
-                raise Mistake(f"a net gives tensors, not {describe(output)}", span=span)
+                help = "end it with a tensor, or a flat list of them"
+                raise Mistake(f"a net gives tensors, not {describe(output)}", help, span)
             with at(output.origin):
                 outputs[name] = output if output.type.per_example else p.Replicate()(output)
         return outputs

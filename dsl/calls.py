@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from ..graph.errors import TypeMismatch
 from ..graph.origin import Span
 from . import limits
 from . import syntax as s
 from .diagnostics import Mistake
 from .modules import PRELUDE_MODULE
 from .scopes import Entry, Frame, Place, Scope
-from .signatures import Builtin, signature_of
+from .signatures import Builtin, signature_of, usage
 from .values import Closure, Given, Instance, Value, as_shape, describe, is_data, weigh
 
 if TYPE_CHECKING:
@@ -79,7 +80,12 @@ def call_at(
 def _builtin(
     evaluator: Evaluator, builtin: Builtin, arguments: Sequence[Given], span: Span, scope: Scope
 ) -> Value:
-    value = evaluator.build(scope, span, lambda: builtin(arguments))
+    try:
+        value = evaluator.build(scope, span, lambda: builtin(arguments))
+    except TypeMismatch as error:
+        if scope.in_prelude or (isinstance(error, Mistake) and error.help):
+            raise
+        raise Mistake(str(error), builtin.help, getattr(error, "span", None)) from None
     if builtin.name != "random":
         return value
     name = evaluator.place(scope, "draw at random").join("random")
@@ -105,7 +111,7 @@ def invoke(
     given = signature.assign(arguments)
     entry = caller.entry
     if closure.module is PRELUDE_MODULE and not caller.in_prelude:
-        entry = Entry(span, {x: given[x].span for x in signature.names[1:] if x in given})
+        entry = Entry(span, given)
     frame = Frame(caller.frame, span, place.path if place else "", closure.name)
     scope = Scope(closure.module, place, frame, entry, closure.captured).inner()
 
@@ -141,4 +147,8 @@ def bind(
         else:
             assert parameter.default
             value, span = evaluator.evaluate(parameter.default, scope), parameter.default.span
-        scope.values[name] = matcher.check(parameter.type, value, f"`{name}` of {owner}", span)
+        try:
+            scope.values[name] = matcher.check(parameter.type, value, f"`{name}` of {owner}", span)
+        except Mistake as error:
+            error.help = error.help or usage(owner, (x.name.text for x in parameters))
+            raise

@@ -56,6 +56,7 @@ def _paired(
     return list(zip(parts, items, strict=True)) if len(parts) == len(items) else None
 
 
+_LISTS = "`concat` and `stack` join a list; a loop gives one unless it is piped into, or has `with`"
 _PLAIN: dict[str, Callable[[Value], bool]] = {
     "int": is_int,
     "real": is_number,
@@ -94,13 +95,23 @@ class Matcher:
                 if not self.matches(field.type, part):
                     name = f"`{field.name.text}`" if field.name else f"part {i}"
                     return self._mismatch(field.type, part, f"{name} of {what}", span)
-        help = rounding_help(value) if self.spell(type) == "int" else ""
-        if isinstance(value, Node):
-            help = self.here(type)
-            shape = type.shape if isinstance(type, s.NamedType) else None
-            if shape and _paired(shape, value.shape[1:]) and not _paired(shape, value.shape):
-                help = "shapes are one example's: the batch is not one of their axes"
-        return Mistake(f"{what} must be {self.spell(type)}, not {describe(value)}", help, span)
+        message = f"{what} must be {self.spell(type)}, not {describe(value)}"
+        return Mistake(message, self._advice(type, value), span)
+
+    def _advice(self, type: s.Type, value: Value) -> str:
+        shape = type.shape if isinstance(type, s.NamedType) else None
+        if not isinstance(value, Node):
+            if shape and isinstance(value, tuple):
+                return _LISTS
+            return rounding_help(value) if self.spell(type) == "int" else ""
+        if isinstance(type, s.NamedType) and type.bound and value.type.kind == REAL:
+            return "indices come from `argmax`, or from an input or a target of type `index<n>`"
+        if shape and _paired(shape, value.shape) is None:
+            if _paired(shape, value.shape[1:]):
+                return "shapes are one example's: the batch is not one of their axes"
+            axes = counted(value.rank, "axis", "axes")
+            return f"it has {axes}: `flatten`, `reshape`, `mean` and `x[none]` change their number"
+        return self.here(type)
 
     def matches(self, type: s.Type, value: Value) -> bool:
         """A match that fails binds nothing."""

@@ -162,6 +162,8 @@ class _Checker:
             return self.call(call, scope, piped=True)
         if not any(name.text == "it" for name in s.names_in(stage)):
             help = "a stage is a call, or it uses `it`; `|>` binds loosest, so write `(x |> f) + y`"
+            if isinstance(call, s.For):
+                help = "each turn is given the last one's value as `it`: `{ it |> relu }`"
             message = "this stage never uses the value that is piped into it"
             return self.report(message, stage.span, help)
         return self.expression(stage, scope.new_child({"it": None}))

@@ -17,8 +17,8 @@ from ..graph.origin import Span
 from . import limits
 from . import syntax as s
 from .diagnostics import REPORTED, Diagnostic, quoting, together
-from .syntax_errors import BRACKETS, ITEMS, stray, unexpected
-from .tree import BUILDER, current_file, span_of
+from .syntax_errors import BRACKETS, ITEMS, form_under_way, stray, unexpected
+from .tree import BUILDER, OtherVersion, current_file, span_of
 
 GRAMMAR = Path(__file__).with_name("grammar.lark")
 
@@ -39,6 +39,8 @@ def parse_file(text: str, file: str) -> tuple[s.Item, ...]:
             items = _parse(rest, file, "file")
         except Diagnostic as error:
             errors.append(error)
+            if isinstance(error, OtherVersion):  # what follows may be right, in that one
+                break
             rest = _items_after(text, error.span.line)
         else:
             if not errors:
@@ -89,14 +91,14 @@ def _parse(text: str, file: str, start: str) -> Any:
     current_file.set(file)
     parser = _lark().parse_interactive(text, start)
     opened: list[Token] = []
-    previous: Token | None = None
+    fed: list[Token] = []
     try:
         for token in parser.lexer_thread.lex(parser.parser_state):
             if len(token) > limits.TOKEN:
                 message = f"this is longer than {limits.TOKEN} characters"
                 raise Diagnostic(message, span_of(token, token), "shorten it")
             parser.feed_token(token)
-            previous = token
+            fed.append(token)
             if token in BRACKETS:
                 opened.append(token)
                 if len(opened) > limits.NESTING:
@@ -104,11 +106,13 @@ def _parse(text: str, file: str, start: str) -> Any:
                     raise Diagnostic(message, span_of(token, token), "name a part with `let`")
             elif token in BRACKETS.values():
                 opened.pop()
-        return parser.feed_eof(previous)
+        return parser.feed_eof(fed[-1] if fed else None)
     except UnexpectedCharacters as error:
         span = Span(file, error.line, error.column, error.line, error.column + 1)
         raise stray(error.char, span) from None
     except UnexpectedToken as error:
         texts = {x.name: x.pattern.value for x in _lark().terminals if x.pattern.type == "str"}
         expected = {texts.get(name) or name for name in parser.accepts()}
-        raise unexpected(error.token, previous, opened, expected) from None
+        mistake = unexpected(error.token, fed[-1] if fed else None, opened, expected)
+        mistake.help = mistake.help or form_under_way(fed)
+        raise mistake from None

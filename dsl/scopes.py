@@ -12,9 +12,9 @@ from ..graph.node import Node
 from ..graph.origin import Span
 from . import limits
 from . import syntax as s
-from .diagnostics import Diagnostic, Mistake
+from .diagnostics import Diagnostic, Mistake, listing
 from .modules import PRELUDE_FOLDER, PRELUDE_MODULE, Module
-from .values import Value, show
+from .values import Given, Value, show
 
 Row: TypeAlias = tuple[tuple[s.Pattern, Value], ...]  # the variables of one loop turn
 
@@ -101,7 +101,7 @@ class Entry(NamedTuple):
     """The call by which the user's own text entered the prelude."""
 
     span: Span
-    arguments: Mapping[str, Span]
+    arguments: Mapping[str, Given]
 
 
 @dataclass(slots=True)
@@ -170,6 +170,9 @@ class Scope:
         help = ""
         if isinstance(error, Mistake):
             help, span = error.help, error.span or span
+        if not help and self.entry and self.in_prelude:
+            given = [f"{name} = {show(x.value)}" for name, x in self.entry.arguments.items()]
+            help = f"here {listing(given)}" if given else ""
         trace: list[str] = []
         frame = self.frame
         while frame:

@@ -1,7 +1,7 @@
 """Which argument goes to which parameter, of a block or of a builtin."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -63,7 +63,11 @@ class Signature(NamedTuple):
 
     @property
     def _usage(self) -> str:
-        return f"`{self.callee}` takes {listing(f'`{name}`' for name in self.names)}"
+        return usage(f"`{self.callee}`", self.names)
+
+
+def usage(owner: str, names: Iterable[str]) -> str:
+    return f"{owner} takes {listing(f'`{name}`' for name in names)}"
 
 
 @lru_cache(1024)
@@ -112,20 +116,20 @@ class Builtin:
         variadic = len(named) < len(self._parameters)
         return Signature(self.name, tuple(x.name for x in named), required, variadic)
 
+    @property
+    def help(self) -> str:
+        return self.function.__doc__ or ""
+
     def __call__(self, arguments: Sequence[Given]) -> Value:
         assigned = self.signature.assign(arguments)
         values: list[object] = []
-        try:
-            for i, x in enumerate(self._parameters):
-                if x.kind is x.VAR_POSITIONAL:
-                    values += [self._convert(x, given) for given in arguments[i:]]
-                else:
-                    given = assigned.get(x.name)
-                    values.append(self._convert(x, given) if given else x.default)
-            return self.function(*values)
-        except Mistake as error:
-            error.help = error.help or (self.function.__doc__ or "").strip()
-            raise
+        for i, x in enumerate(self._parameters):
+            if x.kind is x.VAR_POSITIONAL:
+                values += [self._convert(x, given) for given in arguments[i:]]
+            else:
+                given = assigned.get(x.name)
+                values.append(self._convert(x, given) if given else x.default)
+        return self.function(*values)
 
     def _convert(self, parameter: inspect.Parameter, given: Given) -> object:
         try:

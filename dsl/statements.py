@@ -149,8 +149,9 @@ def _require(evaluator: Evaluator, require: s.Require, scope: Scope) -> None:
     with scope.blaming(span):
         as_bool(holds, "a requirement")
     if scope.entry and scope.in_prelude:  # blame the user's argument, if just one is involved
-        names = {name.text for name in s.names_in(require.condition)} & scope.entry.arguments.keys()
-        span = scope.entry.arguments[names.pop()] if len(names) == 1 else span
+        given = scope.entry.arguments
+        names = {name.text for name in s.names_in(require.condition)} & {*list(given)[1:]}
+        span = given[names.pop()].span if len(names) == 1 else span
     raise Mistake(message, evaluator.matcher(scope).here(require.condition), span)
 
 

@@ -16,6 +16,21 @@ BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _PUNCTUATION = (",", ";", ":", "=", "in", ")", "]", "}", "(", "{")
 ITEMS = ("import", "const", "block", "net", "loss")
 _BODY = "a body's value is its last expression, which has no `;` after it"
+_FORMS = {
+    "import": 'import "file.net" as name;',
+    "const": "const name = value;",
+    "block": "block name(x: [c, h, w], out: int = 8) { value }",
+    "net": "net name(x: [784]) -> [10] { value }",
+    "loss": "loss(output) against (target: [10]) { value }",
+    "let": "let name = value;",
+    "layer": "layer name = dense(8);",
+    "param": "param name: [d, out] = he;",
+    "state": "state name: [d] = 0;",
+    "next": "next name = value;",
+    "require": 'require condition, "message";',
+    "if": "if condition { value } else { value }",
+    "for": "for name in items { value }",
+}
 _LOOKALIKES = {
     **dict.fromkeys("“”„‟″‘’'", 'write a plain `"`'),
     **dict.fromkeys("−–—‐‑", "write a plain `-`"),
@@ -70,11 +85,28 @@ def unexpected(
         help = f"{found} is a keyword, so it can't be a name" if token.isidentifier() else ""
         if token == "." and wanted == "a value":
             help = "a number starts with a digit: `0.5`"
+        elif token == "=" and previous in ("+", "-", "*", "/"):
+            help = "a value never changes: name the new one, as in `let y = y + 1;`"
         return Diagnostic(f"expected {wanted}, not {found}", span, help)
     if "else" in expected:
         help = "an `if` gives a value, so it needs both branches"
         return Diagnostic(f"expected `else`, not {found}", span, help)
     return _missing_punctuation(token, previous or token, opened, found, expected)
+
+
+def form_under_way(fed: Sequence[Token]) -> str:
+    """A line of help that shows the innermost construct that these tokens leave unfinished."""
+    closed, ended = 0, False  # brackets that are whole; whether a statement here is
+    for token in reversed(fed):
+        if token in BRACKETS.values():
+            closed += 1
+        elif token in BRACKETS:
+            closed, ended = (closed - 1, ended) if closed else (0, False)
+        elif not closed and token == ";":
+            ended = True
+        elif not closed and not ended and token in _FORMS:
+            return f"the form is `{_FORMS[token]}`"
+    return ""
 
 
 def _starts_item(token: Token) -> bool:
@@ -95,6 +127,8 @@ def _missing_punctuation(
         span, help = span_of(previous, token), f"there is no `return`: {_BODY}"
     elif token == ";" and "}" in marks:
         help = "a body's value is its last expression, which has no `;`; name others with `let`"
+    elif marks in ([":"], ["="]):
+        help = ""  # the statement's form says it best
     elif token == "=":
         help = "bind a name with `let name = ...;`, and compare with `==`"
     elif token in ("<", "<=", ">", ">=", "==", "!=") and "and" in expected:

@@ -23,6 +23,10 @@ VERSION = 1
 current_file: ContextVar[str] = ContextVar("file")
 
 
+class OtherVersion(Diagnostic):
+    """A file in a version of the language that this netc doesn't read."""
+
+
 def span_of(first: Any, last: Any) -> Span:
     """From the start of one token or node to the end of another."""
     start, end = getattr(first, "span", first), getattr(last, "span", last)
@@ -40,7 +44,7 @@ def _number(span: Span, text: Token) -> s.Literal:
 def _version(span: Span, _: Token, number: Token, *__: Token) -> s.Version:
     if number != str(VERSION):
         message = f"this file is in version {number} of the language, and this netc reads {VERSION}"
-        raise Diagnostic(message, span, "install a newer netc")
+        raise OtherVersion(message, span, "install a newer netc")
     return s.Version(span)
 
 

@@ -182,7 +182,8 @@ def as_ints(value: Value, what: str) -> tuple[int, ...]:
 def as_shape(value: Value, what: str) -> Shape:
     shape = as_ints(value, what)
     if any(size < 1 for size in shape):
-        raise Mistake(f"every size must be positive, unlike {show(shape)}")
+        help = "every size is known while compiling, and the batch is not among them"
+        raise Mistake(f"every size must be positive, unlike {show(shape)}", help * (-1 in shape))
     check_size(shape)
     return shape
 

@@ -27,8 +27,9 @@ _VALUES = [
     "inf", "-inf", "none", "true", "[]", "[0]", "[[1, 2], [3]]", "(1, -1)", '""', '"ij,j->i"',
     "it", "training", "batch_size", "arange(3)", "random([2])", "normal(1)", "block(x) { x }",
 ]  # fmt: skip
+_OPERATORS = ("+", "-", "*", "/", "//", "%", "@", "**", "==", "!=", "<=", ">=")
 _SIZES = ["-1", "0", "1", "2", "3", "[1]", "[0, 1]", "[2, -1]", "[(1, 2)]", "same", "true"]
-_ODDS = {"name": 2, "literal": 8, "operator": 6}
+_ODDS = {"name": 2, "literal": 8, "operator": 4}
 _SPACES = [" ", "\t", "\n", "\n\n\n", "\r\n", "\r", " " * 70, " # é <b>\n", "\n  # above\n\n"]
 _CHARACTERS = '\0\x0c\x1b"\\{}()[]#\x85\xa0é−“\u2028\ufeff\U0001f600'
 
@@ -49,7 +50,7 @@ def sort_of(piece):
         return "keyword"
     if piece[0].isalnum() or piece[0] in '_"':
         return "name" if piece.isidentifier() else "literal"
-    return "mark" if piece in "()[]{},;:=" else "operator"
+    return "operator" if piece in _OPERATORS else "mark"
 
 
 _PIECES = sorted({x for text in ALL + read("dsl/prelude/*.net") for x in _PIECE.findall(text)})

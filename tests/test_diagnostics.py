@@ -28,6 +28,7 @@ def test_each_wrong_program_gets_the_message_beside_it(path, monkeypatch):
     with pytest.raises(dsl.Diagnostic) as caught:
         dsl.load(path.name).elaborate(training=True)
     assert f"{caught.value}\n" == path.with_suffix(".txt").read_text(encoding="utf-8")
+    assert all(mistake.help for mistake in caught.value.each())
 
 
 @pytest.mark.parametrize(
