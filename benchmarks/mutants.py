@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from journal import Journal, print_table
-from mutations import MUTATIONS, mutate
+from mutators import MUTATIONS, mutate
 
 import netc
 from netc.runtime.backend import backend
