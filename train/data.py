@@ -227,10 +227,6 @@ def _scan(what: str, declared: Sequence[Argument], columns: Mapping[str, Column]
         raise NetcError(f"the {what} has different numbers of examples: {counts}")
     for x in declared:
         column = columns[x.name]
-        if isinstance(column, Photos):
-            listing = [(path.name, path.stat().st_size) for path in column.paths]
-            crc = zlib.crc32(ascii(listing).encode(), crc)
-            continue
         if column.dtype.kind not in "biuf":
             raise NetcError(f"the {what}'s {x.name} must hold numbers, not {column.dtype}")
         for start, chunk in _chunks(column):
@@ -245,10 +241,10 @@ def _scan(what: str, declared: Sequence[Argument], columns: Mapping[str, Column]
     return crc
 
 
-def _chunks(column: Array) -> Iterator[tuple[int, Array]]:
+def _chunks(column: Column) -> Iterator[tuple[int, Array]]:
     rows = max(_CHUNK // prod(column.shape[1:]), 1)
     for start in range(0, len(column), rows):
-        yield start, np.ascontiguousarray(column[start : start + rows])
+        yield start, np.ascontiguousarray(column[np.arange(start, min(start + rows, len(column)))])
 
 
 def _misfits(x: Argument, chunk: Array) -> tuple[Array, str]:
@@ -257,7 +253,7 @@ def _misfits(x: Argument, chunk: Array) -> tuple[Array, str]:
     elif isinstance(x.type.kind, Index) or _is_number(x, chunk):
         count, kind = _count(x), "labels" if x.role == "target" else "indices"
     elif x.type.kind == REAL:
-        return ~np.isfinite(chunk), "values must be finite"
+        return ~(abs(chunk) <= np.finfo(np.float32).max), "values must be finite in float32"
     else:
         return (chunk != 0) & (chunk != 1), "a bool is 0 or 1"
     return (chunk < 0) | (chunk > count - 1), f"{kind} run from 0 to {count - 1}"

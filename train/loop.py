@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import takewhile
 from math import inf
 from pathlib import Path
 from statistics import fmean
@@ -95,9 +96,8 @@ class Loop:
             sums += size * np.array([1, *self.worker.score(batch), np.nan][:3])
         examples, *totals = self.worker.gather(sums).sum(0).tolist()
         epoch = self.step // self.batches.per_epoch
-        latest = self.records[-2 * self.batches.per_epoch :]  # a step has at most one retry
-        losses = [x["loss"] for x in latest if x["event"] == "step" and x["epoch"] == epoch]
-        scores = {"training_loss": fmean(losses)}
+        latest = takewhile(lambda x: x["epoch"] == epoch, reversed(self.records))
+        scores = {"training_loss": fmean(x["loss"] for x in latest if x["event"] == "step")}
         if examples:
             scores["held_out_loss"] = totals[0] / examples
             if not np.isnan(totals[1]):
@@ -118,9 +118,9 @@ class Loop:
         else:
             lines.append("if training has diverged, lower --lr or set --clip")
         try:
-            if self._writes and blamed:
-                self._save()
             self._log("failure", self.step + 1, **trouble)
+            if blamed:
+                self._save()
             if self._writes:
                 write_arrays(folder.failed_batch, self.batches.at(self.step, whole=True))
                 if not blamed:

@@ -42,7 +42,7 @@ class Photos:
     dtype = np.dtype(np.uint8)
 
     def __init__(self, paths: Sequence[Path], framing: Framing) -> None:
-        self.paths, self._framing = paths, framing
+        self._paths, self._framing = paths, framing
         self.shape = (len(paths), *framing.shape)
 
     def __len__(self) -> int:
@@ -52,7 +52,7 @@ class Photos:
         how, pixels = self._framing, np.empty((len(rows), *self.shape[1:]), np.uint8)
 
         def decode(at: int) -> None:
-            pixels[at] = read_pixels(self.paths[rows[at]], how.shape, how.crop, how.interpolation)
+            pixels[at] = read_pixels(self._paths[rows[at]], how.shape, how.crop, how.interpolation)
 
         with ThreadPoolExecutor(os.cpu_count()) as threads:
             list(threads.map(decode, range(len(rows))))
