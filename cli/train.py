@@ -13,6 +13,7 @@ from ..graph.optimizers import Optimizer
 from ..train.settings import BATCH, HELD_OUT, PEAK_RATES, Cluster, Corrupted, Schedule, Settings
 from . import options as o
 from . import terminal
+from .check import warn
 
 if TYPE_CHECKING:
     from ..train.folder import Record
@@ -89,6 +90,7 @@ def train(
     elif (coordinator, processes, process) != (None, None, None):
         raise NetcError("--coordinator, --processes and --process go together")
     source = o.loaded(net, consts, freeze, weights)
+    warn(source.source.warnings())
     display = _Display(quiet=json)
     try:
         run = train_net(

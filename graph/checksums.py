@@ -178,7 +178,7 @@ class Checksum:
     """`y`, `dW` or `dx` for a probe, and two of them, as in `y=dW`, for the identity."""
     residual: float
     threshold: float
-    """A probe's is not finite only if its kernel's operands weren't, or were too large to square."""
+    """A probe's is finite unless its kernel's operands weren't, or were too large to square."""
     scalars: tuple[float | None, float | None, float | None]
     """The layer's ⟨dy, y⟩, ⟨dW, W⟩ and ⟨dx, x⟩, where the graph computes them."""
 

@@ -91,7 +91,7 @@ class Sharded:
         ]
         with jax.enable_x64(True):
             if self._compiled is None:
-                options = COMPILER_OPTIONS.get(self._team.devices[0].platform)
+                options: Any = COMPILER_OPTIONS.get(self._team.devices[0].platform)
                 self._compiled = self._call.lower(*buffers).compile(options)
             results, unanimous = self._compiled(*buffers)
         return results, bool(np.asarray(unanimous))

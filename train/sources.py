@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,7 +45,7 @@ class Photos:
         self.shape = (len(paths), *framing.shape)
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self._paths)
 
     def __getitem__(self, rows: Array) -> Array:
         how, pixels = self._framing, np.empty((len(rows), *self.shape[1:]), np.uint8)
@@ -158,9 +157,9 @@ def _mapped(path: Path) -> Array:
         raise NetcError(f"{path} is not a whole .npy file of numbers") from error
 
 
-def _by_split(arrays: Mapping[str, Any], names: Sequence[str]) -> Stored:
+def _by_split(arrays: Mapping[str, Array], names: Sequence[str]) -> Stored:
     """`x_train` and `train_x` are the column `x` for training, as is `x` itself."""
-    splits: dict[str, dict[str, Column]] = {}
+    splits: dict[str, dict[str, Array]] = {}
     for key, array in arrays.items():
         marked = re.fullmatch(rf"({_SPLIT})[_.-](.+)|(.+)[_.-]({_SPLIT})", key, re.IGNORECASE)
         split, name = "train", key
@@ -172,5 +171,5 @@ def _by_split(arrays: Mapping[str, Any], names: Sequence[str]) -> Stored:
         raise NetcError("the data has no arrays")
     train = splits.pop("train" if "train" in splits else next(iter(splits)))
     classes = None if "classes" in names else train.pop("classes", None)
-    held_out = next((splits[x] for x in HELD_OUT_NAMES if x in splits), {})
+    held_out = next((splits[x] for x in HELD_OUT_NAMES if x in splits), dict[str, Array]())
     return Stored(train, held_out, None if classes is None else tuple(map(str, np.ravel(classes))))
