@@ -6,12 +6,15 @@ from .api.importing import import_onnx
 from .api.net import Net, load, loads
 from .graph.errors import NetcError
 from .graph.optimizers import Optimizer
+from .train.settings import Cluster, Corrupted
 from .version import VERSION as __version__
 
 if TYPE_CHECKING:
     from .runtime.photos import Preprocessing
 
 __all__ = [
+    "Cluster",
+    "Corrupted",
     "Net",
     "NetcError",
     "Optimizer",

@@ -59,6 +59,8 @@ def prepare(contender, case, folder, gpu):
     entry = make(case, data, gpu)
     seconds = time.perf_counter() - start
     _runs.update(entry.runs)
+    if file != "with_commands" and case.work == "step":  # the second call still sets memory aside
+        next(iter(entry.runs.values()))()
     answer = list(map(sampled, entry.answer))
     if case.work == "step":  # the step itself, which the params' own size would hide
         answer = [sampled(x) - new for x, new in zip(data.params.values(), answer, strict=True)]
@@ -91,9 +93,13 @@ def describe_device():
 
 
 def gemm_rate(real):
-    """The machine's limit: multiply-adds a second, in BLAS's product of large matrices."""
-    matrix = np.ones((2048, 2048), real)
-    return 2048**3 / min(repeat(lambda: matrix @ matrix, number=1, repeat=5))
+    """The machine's limit: multiply-adds a second in a large product, by numpy's BLAS or XLA."""
+    import jax
+
+    with jax.enable_x64(True):
+        matrices = np.ones((2048, 2048), real), jax.numpy.ones((2048, 2048), real)
+        products = (lambda x=x: jax.block_until_ready(x @ x) for x in matrices)
+        return 2048**3 / min(min(repeat(product, number=1, repeat=8)) for product in products)
 
 
 # In the main process

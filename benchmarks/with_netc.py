@@ -19,11 +19,9 @@ def interface(case, data, gpu):
             return [model(data.inputs)]
     elif case.work == "step":
         step = net.compile_step(Optimizer("sgd", lr=RATE), dtype=case.dtype)
-        moments = step.init()
-
-        def run():
-            moved = step(weights, moments, data.inputs, data.targets).weights
-            return [moved[name] for name in data.params]
+        moved, moments, _ = step(weights, step.init(), data.inputs, data.targets)
+        runs = {"netc": lambda: step(moved, moments, data.inputs, data.targets)}  # as a loop would
+        return Entry([moved[name] for name in data.params], runs, f"jax {version('jax')}")
     else:
         gradient = net.compile_grad(engine="reference")
 

@@ -38,7 +38,7 @@ def fuzz(
             line(f"seed {failure.seed}, {failure.verdict}: {failure.detail}", "red", stderr=json)
             line(f"  {failure.command}", stderr=json)
         if found.nets % _NETS_FOR_A_LINE == 0:
-            line(_tally(found), "dim", stderr=True)
+            line(_tally(found), stderr=True)
 
     found = campaign.fuzz(
         seed,

@@ -7,16 +7,18 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
-from rich.console import Console
-from rich.text import Text
+import typer
 
 EXIT = {"faithful": 0, "unfaithful": 1, "bad input": 2, "inconclusive": 3}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def line(text: str = "", style: str = "", *, stderr: bool = False) -> None:
+    """`style` is `bold`, a colour, or both."""
     plain = _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
-    Console(stderr=stderr, soft_wrap=True).print(Text(plain, style))
+    colour = style.removeprefix("bold").strip() or None
+    styled = typer.style(plain, fg=colour, bold="bold" in style) if style else plain
+    typer.echo(styled, err=stderr)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:

@@ -20,7 +20,7 @@ from .primitives import ChannelsLast, Fence
 from .regions import Band, Recipe, hull, recipe
 from .stages import Stage
 
-MEETING = 6e6
+MEETING = 10e6
 """What it costs the cores to meet and start again, in multiply-adds, as all costs here are."""
 ELEMENT = 4
 """Of a value that a loop computes, reads or copies."""
@@ -51,7 +51,7 @@ def in_bands(stage: Stage, cores: int) -> Phases | None:
         costs = _costs(nodes, end, live, cores)
         best[end] = min((best[start][0] + cost, (*best[start][1], end)) for start, cost in costs)
     cost, cuts = best[len(nodes)]
-    if cost > 0.8 * sum(_cost(x, None) for x in nodes):
+    if cost > 0.95 * sum(_cost(x, None) for x in nodes):
         return None
 
     pieces: dict[Node, tuple[Node, ...]] = {x: (x,) for x in stage.inputs}
@@ -105,16 +105,18 @@ def _costs(
                 return
 
 
+def products_in(node: Node) -> int:
+    """Its multiply-adds, in a graph whose convs may be channels-last."""
+    if isinstance(node.op, ChannelsLast) and isinstance(node.op.op, p.Conv):
+        return node.type.size * prod(node.operands[1].shape[:-1])
+    return multiply_adds(node)
+
+
 def _cost(node: Node, band: Band | None) -> float:
     share = 1 if band is None else (band.stop - band.start) / node.shape[band.axis]
-    match node.op:
-        case ChannelsLast(p.Conv()):
-            products = node.type.size * prod(node.operands[1].shape[:-1])
-        case p.Slice() | p.Reshape() | p.Broadcast() | Fence():
-            return 0
-        case _:
-            products = multiply_adds(node)
-    if not products:
+    if isinstance(node.op, p.Slice | p.Reshape | p.Broadcast | Fence):
+        return 0
+    if not (products := products_in(node)):
         return share * node.type.size * ELEMENT / 2
     weights = sum(x.type.size for x in node.operands if not x.type.per_example)
     return share * (products + ELEMENT * node.type.size) + WEIGHT * weights

@@ -11,7 +11,16 @@ from ..graph.types import REAL, Axes, Bool, Index, Kind, Real, Shape
 from . import hlo
 from .emit_conv import convolution
 from .hlo import Value
-from .primitives import ChannelsLast, Embedded, Fence, FusedSum, Narrow, OuterSum, Stored
+from .primitives import (
+    CarelessMaximum,
+    ChannelsLast,
+    Embedded,
+    Fence,
+    FusedSum,
+    Narrow,
+    OuterSum,
+    Stored,
+)
 
 
 def element(kind: Kind, dtype: DType) -> hlo.Element:
@@ -136,6 +145,8 @@ class Emitter:
             case p.Reduce(reduction, axes):
                 initial, combine = _REDUCTIONS[reduction]
                 return hlo.reduce([x], [initial], _shifted(axes, lead), combine)[0]
+            case CarelessMaximum(axes):
+                return hlo.reduce([x], [-inf], _shifted(axes, lead), _maximum)[0]
             case FusedSum(axis):
                 return hlo.reduce([x], [0], (axis + lead,), _add_in_place)[0]
             case OuterSum():
@@ -195,6 +206,10 @@ def _shifted(axes: Axes, by: int) -> Axes:
 
 def _is_nan(x: Value) -> Value:
     return hlo.compare("ne", x, x)
+
+
+def _maximum(a: Value, b: Value) -> list[Value]:
+    return [hlo.elementwise("maximum", a, b)]
 
 
 def _larger(a: Value, b: Value) -> list[Value]:

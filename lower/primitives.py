@@ -96,6 +96,16 @@ class Stored(Primitive):
 
 
 @dataclass(frozen=True)
+class CarelessMaximum(Primitive):
+    """The maximum over some axes, as the op that XLA hands to a library. It may drop a NaN."""
+
+    axes: Axes
+
+    def infer(self, x: Type) -> Type:
+        return p.Reduce("max", self.axes).infer(x)
+
+
+@dataclass(frozen=True)
 class OuterSum(Primitive):
     """Σ a[..at, i] · b[..at, o] over `at` and the batch, as one product of two matrices."""
 

@@ -8,7 +8,7 @@ from ..graph import primitives as p
 from ..graph.node import Node
 from ..graph.types import Shape, other_axes
 from .arrange import ELEMENTWISE, spliced
-from .primitives import ChannelsLast, Fence, Stored
+from .primitives import CarelessMaximum, ChannelsLast, Fence, Stored
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _partial(node: Node, band: Band) -> Recipe | None:
             return Recipe(band, [read], p.Broadcast(band.shape_in(shape), axes))
         case p.Transpose(permutation):
             return Recipe(band, [band.along(permutation[axis])], op)
-        case p.Reduce(_, axes):
+        case p.Reduce(_, axes) | CarelessMaximum(axes):
             return Recipe(band, [band.along(other_axes(node.operands[0].rank, axes)[axis])], op)
         case p.Reshape():
             return _reshaped(node.operands[0].shape, node.shape, band)

@@ -50,6 +50,7 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         pooling.expand_gradients,
         pooling.pool_as_shifts,
         simplify,
+        fusion.maximum_by_library,
         fusion.centre_inside_sums,
         fusion.fence_products_under_sums,
         fusion.store_costly_values,

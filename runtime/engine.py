@@ -14,6 +14,7 @@ from functools import cache, partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Lock
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
@@ -110,8 +111,13 @@ def from_dlpack(tensor: object) -> Array:
 
 
 def fetch(buffers: Sequence[Buffer]) -> list[Array]:
-    """Wait for the buffers, and copy them into arrays of the caller's own."""
-    return [np.array(x) for x in jax.device_get(list(buffers))]
+    """Wait for the buffers, and give their memory over to arrays that may be written."""
+    return [_writable(np.asarray(x)) for x in jax.device_get(list(buffers))]
+
+
+def _writable(array: Array) -> Array:
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(array.dtype)
 
 
 class Executable:

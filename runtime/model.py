@@ -1,10 +1,10 @@
 """A graph with its weights bound, to call at any batch size on the fastest path for the device."""
 
 import platform
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from threading import Lock
 
@@ -17,20 +17,24 @@ from ..graph.graph import Graph, declaration
 from ..graph.node import Node
 from ..graph.options import DType, Target
 from ..lower import assemble
-from ..lower.bands import Phases, in_bands
+from ..lower.bands import Phases, in_bands, products_in
+from ..lower.emit import element
+from ..lower.hlo import NUMPY
 from ..lower.module import check_options
 from ..lower.stages import Stage, split, tile_size
 from ..lower.targets import optimise
 from ..lower.workspace import workspace
 from . import engine
 from .arrays import REAL_DTYPES
+from .crew import Crew
 from .engine import Array, Buffer, Device, Executable
 
 Values = dict[Node, Array | Buffer]
+Known = Mapping[Node, Array | Buffer]
 
 LARGEST_PIECE = 1024
 TILES_IN_A_PIECE = 8
-WORTH_A_POOL = 1 << 24
+WORTH_A_POOL = 1 << 23
 """The multiply-adds at which an op gains from being spread over threads."""
 MOST_BANDS = 4
 
@@ -78,7 +82,7 @@ class Model:
         self._tile = tile_size(stages.examples) if tiled else None
         self._piece_sizes = _piece_sizes(stages.examples, self._tile)
         self._cores = engine.cores()
-        self._threads = ThreadPoolExecutor(self._cores, "netc-stream")
+        self._crew = Crew(self._cores)
         self._executables: dict[tuple[str, int, Device], Executable] = {}
         self._loading: dict[tuple[str, int, Device], Lock] = {}
 
@@ -94,7 +98,9 @@ class Model:
         values: Values = dict(zip(self._free, arrays, strict=True))
         batch = next((len(array) for x, array in values.items() if x.type.per_example), 1)
         self._graph.check_batch(batch)
-        (device, share), *others = self._plan(batch)
+        phases = self._phases if batch == 1 else None
+        plan = [(engine.cpu_stream(0), range(1))] if phases else self._plan(batch)
+        device, _ = plan[0]
 
         values |= dict.fromkeys(self._batch_sizes, np.array(batch, REAL_DTYPES[self.dtype]))
         shared = {x: array for x, array in values.items() if not x.type.per_example}
@@ -104,60 +110,87 @@ class Model:
             values |= _put(shared, device)
         bound = self._bound_on(device)
         prepared = self._run(self._stages.prepare, bound | values, device)
-        phases = self._phases if batch == 1 and device != self.device else None
-        values |= _views(prepared) if others or phases else prepared
+        values |= _views(prepared) if plan[1:] or phases else prepared
         if phases:
             values |= self._in_bands(phases, values)
-        elif self._graph.independent:
-            running = [self._threads.submit(self._stream, values, *other) for other in others]
-            first = self._stream(values, device, share)
-            values |= _combined([first, *(other.result() for other in running)])
+        elif self._graph.independent and (plan[1:] or batch not in self._piece_sizes):
+            values |= self._in_pieces(plan, values, batch)
         else:
-            values |= self._run(self._stages.examples, bound | values, device, batch)
+            values |= self._run_piece(bound | values, device, slice(0, batch))
         values |= bound
         values |= self._run(self._stages.finish, values, device)
-        return engine.fetch([values[result.node] for result in self._graph.results])
+        return self._results(values)
+
+    def _results(self, values: Values) -> list[Array]:
+        """What this call made is handed over as it is. Anything else is copied."""
+        nodes = [result.node for result in self._graph.results]
+        taken = {*self._free, *self._bound[self.device]}
+        arrays: list[Array] = []
+        for node, array in zip(nodes, engine.fetch([values[x] for x in nodes]), strict=True):
+            arrays.append(array.copy() if node in taken else array)
+            taken.add(node)
+        return arrays
 
     def _plan(self, batch: int) -> list[tuple[Device, range]]:
         """Each stream, with its share of the batch: whole tiles, dealt out evenly."""
         if self._tile is None or self.device.platform != "cpu":
             return [(self.device, range(batch))]
-        tiles = -(-batch // self._tile)
+        grain, heavy = self._tile, self._mean_product >= WORTH_A_POOL
+        if heavy and all(x.type.per_example for x in self._stages.examples.outputs):
+            grain = min(grain, -(-batch // self._cores))  # part of a tile beats an idle core
+        tiles = -(-batch // grain)
         streams = min(self._cores, tiles)
         if 2 * streams <= self._cores and self._mean_product >= WORTH_A_POOL * streams:
             return [(self.device, range(batch))]
-        edges = [min(tiles * n // streams * self._tile, batch) for n in range(streams + 1)]
+        edges = [min(tiles * n // streams * grain, batch) for n in range(streams + 1)]
         return [(engine.cpu_stream(n), range(edges[n], edges[n + 1])) for n in range(streams)]
 
-    def _stream(self, values: Values, device: Device, share: range) -> Values:
+    def _in_pieces(self, plan: list[tuple[Device, range]], values: Values, batch: int) -> Values:
+        rows = {
+            x: np.empty(x.type.batched(batch), NUMPY[element(x.type.kind, self.dtype)])
+            for x in self._stages.examples.outputs
+            if x.type.per_example
+        }
+
+        def stream(device: Device, share: range) -> Values:
+            known = self._bound_on(device) | values
+
+            def sums(piece: slice) -> Values:
+                made = self._run_piece(known, device, piece)
+                for x, array in rows.items():
+                    array[piece] = made.pop(x)
+                return made
+
+            return _added(map(sums, _pieces(share, self._piece_sizes)))
+
+        return _added(self._crew.each([partial(stream, *each) for each in plan])) | rows
+
+    def _run_piece(self, values: Values, device: Device, piece: slice) -> Values:
         stage = self._stages.examples
-        values = self._bound_on(device) | values
-
-        def run(piece: slice) -> Values:
-            rows = {x: values[x][piece] for x in stage.inputs if x.type.per_example}
-            if device.platform == "cpu":
-                rows = {x: engine.aligned(array) for x, array in rows.items()}
-            return self._run(stage, values | rows, device, piece.stop - piece.start)
-
-        return _combined(map(run, _pieces(share, self._piece_sizes)))
+        given = {x: values[x][piece] for x in stage.inputs if x.type.per_example}
+        if device.platform == "cpu":
+            given = {x: engine.aligned(array) for x, array in given.items()}
+        return self._run(stage, values | given, device, piece.stop - piece.start)
 
     @cached_property
     def _phases(self) -> Phases | None:
-        """How the cores share a single example."""
+        """How the cores share a single example, unless XLA's pool does it better."""
         cores = min(self._cores, MOST_BANDS)
-        return in_bands(self._stages.examples, cores) if cores > 1 else None
+        if cores == 1 or self._tile is None or self.device.platform != "cpu":
+            return None
+        stage = self._stages.examples
+        by_pool = self._mean_product >= WORTH_A_POOL and _share_of_plain_dots(stage) > 0.8
+        return None if by_pool else in_bands(stage, cores)
 
     def _in_bands(self, phases: Phases, values: Values) -> Values:
         values = values | {x: engine.aligned(values[x]) for x in values if x.type.per_example}
 
-        def run(stage: Stage, core: int) -> Values:
+        def run(stages: Sequence[Stage], core: int) -> None:
             device = engine.cpu_stream(core)
-            return _views(self._run(stage, self._bound_on(device) | values, device))
+            known = ChainMap(self._bound_on(device), values)
+            values.update(_views(self._run(stages[core], known, device)))
 
-        for first, *others in phases.stages:
-            running = [self._threads.submit(run, x, core) for core, x in enumerate(others, 1)]
-            for made in [run(first, 0), *(other.result() for other in running)]:
-                values |= made
+        self._crew.in_step([partial(run, x) for x in phases.stages], len(phases.stages[0]))
         return {
             x: np.concatenate([values[band] for band in bands], 1)
             if bands[1:]
@@ -165,7 +198,7 @@ class Model:
             for x, bands in phases.pieces.items()
         }
 
-    def _run(self, stage: Stage, values: Values, device: Device, batch: int = 1) -> Values:
+    def _run(self, stage: Stage, values: Known, device: Device, batch: int = 1) -> Values:
         if not stage.outputs:
             return {}
         outputs = self._executable(stage, batch, device).launch([values[x] for x in stage.inputs])
@@ -200,6 +233,14 @@ class Model:
         return self._bound[device]
 
 
+def _share_of_plain_dots(stage: Stage) -> float:
+    """Of the multiply-adds. A product of two matrices is all that the pool spreads well."""
+    plain = sum(
+        multiply_adds(x) for x in stage.nodes if isinstance(x.op, p.Dot) and not x.op.paired[0]
+    )
+    return plain / max(sum(map(products_in, stage.nodes)), 1)
+
+
 def _views(buffers: Values) -> Values:
     """Buffers on the CPU as arrays, which any of its streams can read."""
     return {node: np.asarray(x) for node, x in buffers.items()}
@@ -227,15 +268,11 @@ def _pieces(share: range, sizes: Iterable[int]) -> Iterator[slice]:
             start += size
 
 
-def _combined(parts: Iterable[Values]) -> Values:
-    """The outputs for consecutive examples as one: rows concatenate, and sums add as they come."""
+def _added(parts: Iterable[Values]) -> Values:
+    """Sums over parts of the batch, added as they come."""
     rest = iter(parts)
-    first = next(rest)
-    sums = {x: value for x, value in first.items() if not x.type.per_example}
-    rows = {x: [value] for x, value in first.items() if x.type.per_example}
+    sums = next(rest)
     for part in rest:
         with np.errstate(all="ignore"):  # an overflow is a result like any other
             sums = {x: np.asarray(total) + np.asarray(part[x]) for x, total in sums.items()}
-        for x, earlier in rows.items():
-            earlier.append(part[x])
-    return sums | {x: np.concatenate(each) if each[1:] else each[0] for x, each in rows.items()}
+    return sums

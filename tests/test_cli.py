@@ -82,7 +82,7 @@ def test_verify_gives_each_param_a_row(command):
         ("check cifar9", "cifar8"),
         ("check cifar8 --set hiden=3", "hidden"),
         ("check cifar8 --set hidden", "NAME=VALUE"),
-        ("compile cifar8 --batch 0", "at least one example"),
+        ("compile cifar8 --batch 0", "batch must be a whole number of at least 1"),
         ("compile cifar8 --lr 0.1", "--mode train"),
         ("compile cifar8 -o nowhere/a.mlir", "can't write nowhere/a.mlir"),
         ("compile cifar8 --target tpu", "tpu"),
@@ -94,7 +94,7 @@ def test_verify_gives_each_param_a_row(command):
         ("run cifar8 --weights w.safetensors --input empty", "empty is not a whole .npy"),
         ("run cifar8 --weights w.safetensors --input x.npy -o x.npy", "would destroy"),
         ("run cifar8 --weights w.safetensors --input x.npy --set hidden=3", "hidden = 64"),
-        ("run mobilenetv2 --weights w.safetensors --input x.npy", "stem.conv.weight is missing"),
+        ("run mobilenetv2 --weights w.safetensors --input x.npy", "260 missing"),
     ],
 )
 def test_bad_input_exits_2_with_its_cause(command, images, line, message):

@@ -154,3 +154,16 @@ def test_a_model_refuses_what_it_cant_bind_or_run():
         run(np.zeros((0, WIDTH), np.float32))
     with pytest.raises(NetcError, match="takes 1 arrays, not 0"):
         run()
+
+
+@pytest.mark.parametrize("batch", [1, 4, 11])
+def test_results_are_the_callers_own_to_overwrite(batch):
+    graph = graph_of(Y, Y, b.unary("exp", W), b.batch_sum(Y), W, X)
+    x, w = np.ones((batch, WIDTH), np.float32), np.ones(WIDTH, np.float32)
+    run = Model(graph, {"w": w})
+    first, kept = run(x), [result.copy() for result in run(x)]
+    for result, expected in zip(first, kept, strict=True):
+        assert np.array_equal(result, expected)
+        result[...] = -1
+    assert all(map(np.array_equal, run(x), kept))
+    assert all((result == -1).all() for result in first)
