@@ -17,6 +17,7 @@ RESNET = "hf:timm/resnet18.a1_in1k"
 CLASSES = {"four": 4, "one": 1, "zero": 0}
 
 
+@pytest.mark.exhaustive
 def test_a_new_head_on_a_frozen_trunk(command, tmp_path):
     pytest.importorskip("huggingface_hub")
     try:

@@ -51,7 +51,8 @@ class Photos:
         how, pixels = self._framing, np.empty((len(rows), *self.shape[1:]), np.uint8)
 
         def decode(at: int) -> None:
-            pixels[at] = read_pixels(self._paths[rows[at]], how.shape, how.crop, how.interpolation)
+            path = self._paths[int(rows[at])]
+            pixels[at] = read_pixels(path, how.shape, how.crop, how.interpolation)
 
         with ThreadPoolExecutor(os.cpu_count()) as threads:
             list(threads.map(decode, range(len(rows))))
