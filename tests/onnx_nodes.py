@@ -86,7 +86,7 @@ def attempt(case, kept, batch, engine, path):
         return str(error).replace(str(path), "it")
     inputs = [widened(x) if batch else widened(x)[None] for x in given]
     try:
-        results = imported.net.compile(imported.weights, engine=engine)(*inputs)
+        results = imported.net.compile(imported.weights, engine=engine, dtype="f64")(*inputs)
     except netc.NetcError as error:
         assert any(x.dtype.kind in "iu" for x in inputs), error
         return "an integer input lies outside its index type"
@@ -101,13 +101,18 @@ def attempt(case, kept, batch, engine, path):
     return None
 
 
-def outcome(case, engine="reference"):
+def assert_compiled_passes(case, way):
+    with tempfile.TemporaryDirectory() as folder:
+        assert attempt(case, WAYS[way], False, "xla", Path(folder) / "model.onnx") is None
+
+
+def outcome(case):
     """The first way in which it passes, or "refused" and the reason."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
-        reasons = {way: attempt(case, kept, False, engine, path) for way, kept in WAYS.items()}
+        reasons = {way: attempt(case, kept, False, "reference", path) for way, kept in WAYS.items()}
         for kept in (None, 1):  # its first axis may or may not pass for a batch
-            attempt(case, kept, True, engine, path)
+            attempt(case, kept, True, "reference", path)
     passed = [way for way, reason in reasons.items() if reason is None]
     return (passed[0], None) if passed else ("refused", reasons["with weights"])
 

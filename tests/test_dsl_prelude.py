@@ -317,3 +317,11 @@ def test_normal_draws_are_normal_and_finite_at_the_ends_of_the_uniform_ones():
     (y,) = evaluate(modes.inference(program), arguments, "denotation")["output"]
     assert np.isfinite(y).all()
     assert stats.kstest(y, "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    "norm", ["batch_norm(8)", "layer_norm(8)", "rms_norm(8)", "group_norm(2, 8)"]
+)
+def test_a_size_is_not_taken_for_an_epsilon(norm):
+    with pytest.raises(dsl.Diagnostic, match="a norm takes its size from its input"):
+        dsl.loads(f"net n(x: [8]) {{ x |> {norm} }}").elaborate()

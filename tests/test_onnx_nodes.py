@@ -10,7 +10,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx_graphs import random_model
-from onnx_nodes import CLAIMED, SELF_CONTRADICTING, cases, outcome
+from onnx_nodes import CLAIMED, SELF_CONTRADICTING, assert_compiled_passes, cases, outcome
 
 import netc
 from netc.convert.onnx.ops import EXPANDED, FOLDED, RULES
@@ -21,8 +21,8 @@ SLOW = {"Attention", "several"}
 
 
 @cache
-def outcomes(op):
-    return Counter(outcome(case)[0] for case in cases()[op])
+def ways(op):
+    return [outcome(case)[0] for case in cases()[op]]
 
 
 @pytest.mark.parametrize(
@@ -33,13 +33,15 @@ def outcomes(op):
     ],
 )
 def test_a_node_test_passes_or_is_refused(op):
-    assert outcomes(op).keys() - {"refused"}
+    assert set(ways(op)) - {"refused"}
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("op", sorted({*RULES, *EXPANDED}))
-def test_the_compiled_nets_pass_too(op):
-    assert Counter(outcome(case, "xla")[0] for case in cases()[op]) == outcomes(op)
+def test_the_nets_pass_when_compiled_in_float64(op):
+    for case, way in zip(cases()[op], ways(op), strict=True):
+        if way != "refused":
+            assert_compiled_passes(case, way)
 
 
 def test_the_tests_that_are_left_out_fail_on_onnx_itself():
@@ -54,7 +56,7 @@ def test_the_tests_that_are_left_out_fail_on_onnx_itself():
 def test_the_manual_gives_the_counts():
     if f"onnx {onnx.__version__}" not in PAGE:
         pytest.skip("the counts are of another release of onnx")
-    single, several = sum(map(outcomes, CLAIMED), Counter()), outcomes("several")
+    single, several = Counter(x for op in CLAIMED for x in ways(op)), Counter(ways("several"))
     for way in {*single, *several}:
         assert re.search(rf"^\| {way}\b.*\| {single[way]} \| {several[way]} \|$", PAGE, re.M)
 

@@ -155,7 +155,12 @@ def _over_rms(term: Term) -> tuple[Term, Axes, float] | None:
     for x, root in quotient + [pair for pair in _sides(term, "*") if pair[1].op == "rsqrt"]:
         for mean, eps in _sides(root.operands[0], "+"):
             kept = mean.op == "mean" and mean.settings["keep"]
-            if kept and eps.number is not None and _is_product(mean.operands[0], 1, x, x):
+            if (
+                kept
+                and eps.number is not None
+                and 0 <= eps.number < 1
+                and _is_product(mean.operands[0], 1, x, x)
+            ):
                 return x, _axes(mean), eps.number
     return None
 

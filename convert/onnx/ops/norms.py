@@ -17,7 +17,7 @@ def _standardised(x: Tensor, axes: Axes, at: Site) -> Tensor:
     x = x.apart_from(axes)
     own = tuple(map(x.axis, axes))
     written = (-1,) if own == (x.term.rank - 1,) else own
-    return apply(x, "standardise", axes=written, eps=at.real("epsilon"))
+    return apply(x, "standardise", axes=written, eps=at.epsilon)
 
 
 def _by_channel(y: Value, scale: Value, shift: Value) -> Value:
@@ -37,7 +37,7 @@ def batch_norm(at: Site) -> Value:
     require(fits, "its weights are not one for each channel")
     require((weights["variance"] >= 0).all(), "a variance is negative")
     momentum = round(1 - at.real("momentum"), 7)  # ONNX gives the share that is kept
-    term = t.call("batch_norm", image.term, eps=at.real("epsilon"), momentum=momentum)
+    term = t.call("batch_norm", image.term, eps=at.epsilon, momentum=momentum)
     return image.giving(t.layer(term, at.known(1).name, **weights))
 
 
@@ -49,7 +49,7 @@ def layer_norm(at: Site) -> list[Value]:
     shift = at.optional(2)
     mean = reduced("mean", x, axes)
     variance = reduced("mean", apply(combine("-", x, mean), "square"), axes)
-    inverse = apply(combine("+", variance, at.real("epsilon")), "rsqrt")
+    inverse = apply(combine("+", variance, at.epsilon), "rsqrt")
     return [combine("+", y, shift) if shift else y, mean, inverse]
 
 
@@ -57,7 +57,7 @@ def layer_norm(at: Site) -> list[Value]:
 def rms_norm(at: Site) -> Value:
     x = at.tensor(0)
     power = reduced("mean", apply(x, "square"), tuple(range(at.axis(), len(x.shape))))
-    y = combine("*", x, apply(combine("+", power, at.real("epsilon")), "rsqrt"))
+    y = combine("*", x, apply(combine("+", power, at.epsilon), "rsqrt"))
     return combine("*", y, at.value(1))
 
 

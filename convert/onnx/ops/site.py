@@ -38,6 +38,11 @@ class Site:
         return scalar(np.float32(self[attribute]))
 
     @property
+    def epsilon(self) -> float:
+        require(0 <= self["epsilon"] < 1, "its `epsilon` is not from 0 to below 1")
+        return self.real("epsilon")
+
+    @property
     def shape(self) -> Shape:
         if self.inferred is None:
             raise Refusal("the shape of its result depends on the net's inputs")
