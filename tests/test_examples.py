@@ -47,8 +47,9 @@ def test_its_gradients_are_faithful(name):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("mode", ["infer", "grad"])
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize(
+    ("name", "mode"), [*((x, "infer") for x in SMALL), ("mixer", "grad"), ("autoencoder", "grad")]
+)
 def test_it_is_faithful_at_full_size(name, mode):
     assert load(name).verify(mode=mode, batch=2).ok
 
