@@ -42,10 +42,13 @@ COMPILER_OPTIONS: dict[str, dict[str, object]] = {
     "cpu": {"xla_cpu_prefer_vector_width": 512},
     "gpu": {"xla_gpu_deterministic_ops": True},
 }
-if platform.machine() == "x86_64":  # dots then go to oneDNN's kernel, which packs weights faster
-    COMPILER_OPTIONS["cpu"]["xla_cpu_experimental_ynn_fusion_type"] = (
+DOTS_BY_ONEDNN = {
+    "xla_cpu_experimental_ynn_fusion_type": (
         "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
     )
+}
+"""On x86-64. oneDNN packs weights faster than YNNPACK, which is the better at sharing out a dot."""
+HUGE_PRODUCT = 1 << 28
 
 
 class Model:
@@ -224,7 +227,10 @@ class Model:
         scratch = workspace(stage, batch) if reuse else ()
         stage = replace(stage, outputs=scratch + stage.outputs)
         text = assemble.alone(stage, batch, tile, self.dtype)
-        options = COMPILER_OPTIONS.get(device.platform)
+        options = COMPILER_OPTIONS.get(device.platform, {})
+        shared_out = device == self.device and self._mean_product * batch >= HUGE_PRODUCT
+        if (device.platform, platform.machine()) == ("cpu", "x86_64") and not shared_out:
+            options = options | DOTS_BY_ONEDNN
         return Executable(text, device, options=options, scratch=len(scratch))
 
     def _bound_on(self, device: Device) -> Values:

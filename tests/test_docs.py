@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import netc
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -32,6 +34,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+
+
+def test_the_readmes_net_is_faithful():
+    source = re.search(r"```net\n(.*?)```", PAGES[0].read_text("utf-8"), re.S)[1]
+    assert netc.loads(source).verify(batch=32).ok
 
 
 def test_the_readme_lists_every_page():
