@@ -158,7 +158,8 @@ class _Display:
             TextColumn("{task.description}"),
             console=console,
             transient=True,
-            redirect_stdout=Console().is_terminal,
+            redirect_stdout=False,
+            redirect_stderr=False,
             disable=not console.is_terminal,
         )
         self._task = self._bar.add_task("compiling")
@@ -188,13 +189,20 @@ class _Display:
                 self._say(text)
             case "retry":
                 text = f"step {record['step']:,} is tried again: {record['reason']}"
-                terminal.line(text, "yellow", stderr=True)
+                self._above_bar(text, "yellow", stderr=True)
             case _:
                 pass
 
     def _say(self, text: str) -> None:
         if not self._quiet:
-            terminal.line(text)
+            self._above_bar(text)
+
+    def _above_bar(self, text: str, style: str = "", *, stderr: bool = False) -> None:
+        shown = self._bar.live.is_started
+        self.close()
+        terminal.line(text, style, stderr=stderr)
+        if shown:
+            self._bar.start()
 
     def close(self) -> None:
         if self._bar.live.is_started:
