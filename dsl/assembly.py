@@ -152,10 +152,13 @@ class _Assembly:
     def default_loss(self, outputs: Mapping[str, Node]) -> Node | None:
         """Softmax cross-entropy against class probabilities, for one vector of logits.
 
-        Over a single class it would be 0 whatever the weights, so that gets no default.
+        Over a single class it would be 0 whatever the weights, so that gets no default. Nor do
+        probabilities, which it would put through a second softmax.
         """
         logits, *others = outputs.values()
         if others or logits.rank != 1 or logits.shape == (1,) or logits.type.kind != REAL:
+            return None
+        if _is_softmax(logits):
             return None
         span = (self.net.result or self.net).span
         name = "target"
@@ -194,3 +197,13 @@ def check_same_weights(inference: Program, training: Program) -> None:
                     odd.origin.span,
                     "declare weights, and call the blocks that own them, outside `if training`",
                 )
+
+
+def _is_softmax(y: Node) -> bool:
+    """Whether y is e / Σe, for an exponential e."""
+    if y.op != p.Binary("divide") or y.operands[0].op != p.Unary("exp"):
+        return False
+    exponential, total = y.operands
+    while isinstance(total.op, p.Broadcast | p.Reshape):
+        total = total.operands[0]
+    return isinstance(total.op, p.Reduce) and total.operands == (exponential,)

@@ -81,7 +81,8 @@ def _forward_results(program: Program) -> list[Result]:
     if loss is None:
         raise NetcError(
             f"{program.name} has no loss: declare one with `loss`, "
-            "since only a net whose one output is a vector of two or more logits has a default"
+            "since only a net whose one output is a vector of two or more logits has a default. "
+            "A net that ends in softmax gives probabilities, not logits"
         )
     with at(loss.origin):
         mean = b.batch_mean(loss) if loss.type.per_example else loss

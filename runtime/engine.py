@@ -196,7 +196,7 @@ def _compile(text: str, device: Device, options: dict[str, Any], scratch: int) -
     arguments, results = read_signature(text)
     nbytes = sum(x.nbytes for x in arguments + results)
     memory.require(nbytes, "the module", _capacity(device))
-    place = jax.sharding.SingleDeviceSharding(device)
+    place = jax.sharding.make_single_device_sharding(device)
     call = jax.jit(
         lambda *arrays: _call.bind(*arrays[scratch:], text=text, results=results),
         donate_argnums=range(scratch),

@@ -405,3 +405,9 @@ def test_mobilenetv2_is_short_and_its_paths_are_its_labels():
         f"blocks.1.0.expand.{name}" for name in ("conv.weight", "bn.scale", "bn.shift")
     ]
     assert names(result.state)[:2] == ["stem.bn.mean", "stem.bn.variance"]
+
+
+def test_probabilities_get_no_second_softmax_from_a_default_loss():
+    net = netc.loads("net n(x: [4]) { x |> dense(3) |> softmax }")
+    with pytest.raises(netc.NetcError, match=r"has no loss.*ends in softmax"):
+        net.graph("grad")
