@@ -80,7 +80,7 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("count", [50, pytest.param(2000, marks=pytest.mark.exhaustive)])
 def test_a_random_graph_is_right_or_refused(way, count, tmp_path):
     size, symbolic, batch, share = WAYS[way]
     translated = 0

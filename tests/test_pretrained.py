@@ -30,12 +30,10 @@ def pretrained(name):
     return net, weights, np.array(tokens) if tokens else net.read_photos(CAT, weights.preprocessing)
 
 
-def known(is_slow):
-    slow = [pytest.mark.exhaustive]
-    return [pytest.param(name, marks=slow * is_slow(name)) for name in known_checkpoints()]
-
-
-@pytest.mark.parametrize("name", known(lambda name: name in LARGE))
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=[pytest.mark.exhaustive] * (x in LARGE)) for x in known_checkpoints()],
+)
 def test_the_denotation_is_the_oracle(name):
     net, weights, x = pretrained(name)
     expected = ORACLE[name]
@@ -48,7 +46,8 @@ def test_the_denotation_is_the_oracle(name):
     assert np.linalg.norm(logits) == pytest.approx(expected["norm"], rel=1e-12)
 
 
-@pytest.mark.parametrize("name", known(lambda name: "resnet18" not in name))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", known_checkpoints())
 def test_the_compiled_net_is_faithful_on_a_real_input(name):
     net, weights, x = pretrained(name)
     report = net.verify(weights=weights, inputs=x)

@@ -96,8 +96,8 @@ def _causal(x: Known) -> Term | None:
     seen, unseen = x.array[0, 0], x.array[0, 1]
     if seen == unseen or x.array[-1, 0] != seen:
         return None
-    positions = np.arange(len(x.array))
-    if not np.array_equal(x.array, np.where(positions[:, None] >= positions, seen, unseen)):
+    lower = np.tri(len(x.array), dtype=bool)
+    if (x.array[lower] != seen).any() or (x.array[~lower] != unseen).any():
         return None
     mask = Term("causal_mask", (), x.shape, "bool", (0, 1), {"t": len(x.array)})
     if x.dtype.kind == "b":
