@@ -77,7 +77,8 @@ def test_a_small_copy_is_faithful(name, mode):
 @pytest.mark.parametrize("name", bundled_nets())
 @pytest.mark.parametrize("mode", ["train", "infer"])
 def test_the_net_itself_is_faithful(name, mode, target):
-    assert_verified(netc.load(name).verify(2, mode=mode, target=target))
+    consts = {"depth": 2} if (name, mode) == ("gpt2", "train") else {}  # even so, it takes 9 GB
+    assert_verified(netc.load(name, **consts).verify(2, mode=mode, target=target))
 
 
 @pytest.mark.parametrize(
