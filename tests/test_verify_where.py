@@ -58,6 +58,11 @@ def test_two_faults_are_both_named_and_no_layer_between_or_after():
     assert {"second.conv", "second.bn", "head"} <= set(right)
 
 
+def test_a_nan_is_blamed_on_the_layer_that_made_it():
+    report = NET.verify(module=foreign.by_name({"first.epsilon": lambda x: -1e3}))
+    assert [x.name for x in report.wrong_layers] == ["first.bn"]
+
+
 def test_a_fault_in_one_example_is_found_in_that_example():
     report = NET.verify(module=foreign.by_name({"second.conv": lambda y: y.at[2].multiply(1.001)}))
     assert [row.status for row in report.rows] == ["ok", "ok", "wrong"]
@@ -263,3 +268,16 @@ def test_photos_are_prepared_as_the_weights_say_and_as_pixels_for_a_module_that_
         report = json.loads(command(f"{line} --weights w.safetensors {what}").out)
         assert (report["verdict"], report["batch"]) == ("faithful", 2)
     assert "a photo needs the --weights" in command(line).err
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("mode", ["infer", "train"])
+def test_every_kind_of_mutant_is_caught_and_found(monkeypatch, tmp_path, mode):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    import mutants
+
+    (source := tmp_path / "small.net").write_text(foreign.SOURCE)
+    monkeypatch.setitem(mutants.WORK, "small", mutants.Work(source, {}, mode, 3, 1))
+    counted = [x for x in mutants.Bench("small").round(0) if x["moves"] > mutants.MATTERS]
+    assert len(counted) >= 12
+    assert [x for x in counted if x["layer"] not in x["span"]] == []

@@ -100,8 +100,8 @@ def _layers(graph: Graph, checks: Sequence[Check], sources: Mapping[str, str]) -
 def _layer(graph: Graph, check: Check, sources: Mapping[str, str]) -> Layer:
     """A span bears the name of its one product, if it has just one, and else that of its end."""
     nodes = topological([check.node], check.given)
-    span = [x for x in nodes if x.operands and x.type.per_example] + [check.node]
-    span += [check.reader] if check.reader else []
+    span = [x for x in nodes if is_product(x) or (x.operands and x.type.per_example)]
+    span += [check.node, check.reader] if check.reader else [check.node]
     products = [x for x in nodes if is_product(x)]
     origin = (products[0] if len(products) == 1 else check.node).origin
     source = code = ""

@@ -199,10 +199,14 @@ class Walk:
         read = [self._known[x].held for y in span for x in y.operands if x in self._known]
         latest = max(read, key=lambda x: x.position, default=None)
         products = sum(map(is_product, span))
-        for match in self._versions(node, self._waiting[node], latest, products):
+        expected, lost = self._waiting[node], None
+        for match in self._versions(node, expected, latest, products):
             if witnesses and self._witness(node, match, witnesses):
                 return self._check(node, match, self._known)
-        return None
+            if np.isnan(match.value).any() and not np.isnan(expected).any():
+                lost = lost or match
+        # NaN spreads until no later cut can vouch for it, but its first appearance is evidence.
+        return lost and self._check(node, lost, self._known)
 
     def _spoiled_input(self, node: Node) -> Check | None:
         """A cut that was found, but that reaches this node only after a further, wrong, op."""
