@@ -51,7 +51,7 @@ def in_bands(stage: Stage, cores: int) -> Phases | None:
         costs = _costs(nodes, end, live, cores)
         best[end] = min((best[start][0] + cost, (*best[start][1], end)) for start, cost in costs)
     cost, cuts = best[len(nodes)]
-    if cost > 0.95 * sum(_cost(x, None) for x in nodes):
+    if cost >= 0.95 * sum(_cost(x, None) for x in nodes):
         return None
 
     pieces: dict[Node, tuple[Node, ...]] = {x: (x,) for x in stage.inputs}

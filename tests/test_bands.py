@@ -60,3 +60,8 @@ def test_the_cores_meet_a_few_times_in_a_deep_net_and_never_in_a_small_one():
 
 def test_a_sum_over_the_batch_is_never_taken_in_bands():
     assert phases_of(netc.load("cifar8").graph("grad"), 2) is None
+
+
+def test_a_net_that_does_no_work_has_no_bands():
+    x = np.ones((1, 3), np.float32)
+    assert np.array_equal(netc.loads("net n(x: [3]) { x }").compile({})(x), x)
