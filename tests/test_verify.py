@@ -56,7 +56,7 @@ def test_the_report_records_the_module_that_compile_writes():
 )
 def test_a_broken_lowering_is_unfaithful(monkeypatch, fault, consts):
     faults.break_lowering(monkeypatch, getattr(faults, fault))
-    report = netc.load("mobilenetv2", **consts).verify(batch=1, target="portable")
+    report = netc.load("mobilenetv2", **consts).verify(batch=1, target="portable", locate=False)
     assert report.verdict == "unfaithful"
 
 
@@ -77,7 +77,7 @@ def test_swapped_examples_are_named(monkeypatch):
         return type("Module", (), {"text": text})
 
     monkeypatch.setattr(subjects, "lower", swapping)
-    report = netc.load("mobilenetv2", **SMALL).verify(batch=4, target="portable")
+    report = netc.load("mobilenetv2", **SMALL).verify(batch=4, target="portable", locate=False)
     assert [row.status for row in report.rows] == ["ok", "ok", "wrong", "wrong"]
 
 

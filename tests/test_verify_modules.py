@@ -15,6 +15,7 @@ from foreign import IMAGES, NAMES, NET, WEIGHTS, export, logits, spec
 import netc
 from netc import NetcError, Optimizer
 from netc.runtime import isolated
+from netc.runtime.backend import backend
 
 TWICE = netc.loads("net twice(x: [2]) -> [2] { x + x }")
 PAIRS = "tensor<3x2xf32>"
@@ -301,7 +302,7 @@ XLA_FAULTS = {
             concat([y, 0 * y], axis = 1)
         }""",
         NEGATIVE_PADDING,
-        None,
+        np.random.default_rng(0).standard_normal((1, 15, 6, 8), "f4"),
     ),
     "scaled softmax": (
         "net n(x: [3]) { softmax(x / sqrt(3)) }",
@@ -318,6 +319,11 @@ def test_a_fault_of_xla_is_flagged_where_it_exists(fault):
     source, text, inputs = XLA_FAULTS[fault]
     net = netc.loads(source)
     assert net.verify(1, inputs=inputs, device="cpu").ok
+    weights = net.init()
+    (actual,) = backend("xla", "cpu").load(text.replace("@forward", "@main"))(
+        inputs, *weights.values()
+    )
+    right = np.allclose(actual, net.denote(weights, inputs), atol=1e-3, equal_nan=True)
+    assert not right or jax.__version__ != "0.10.2"
     verdict = net.verify(module=text, inputs=inputs, device="cpu", locate=False).verdict
-    if jax.__version__ in ("0.10.2", "0.12.2"):
-        assert verdict == ("unfaithful" if jax.__version__ == "0.10.2" else "faithful")
+    assert verdict == ("faithful" if right else "unfaithful")

@@ -130,7 +130,9 @@ def test_a_wrong_constant_in_the_update_is_found(monkeypatch, optimizer, constan
         return b.constant(wrong, node.shape) if b.filled_with(node) == constant else None
 
     faults.break_lowering(monkeypatch, lambda graph: rewrite(graph, altered))
-    report = netc.loads(NORMED).verify(mode="train", optimizer=optimizer, target="portable")
+    report = netc.loads(NORMED).verify(
+        mode="train", optimizer=optimizer, target="portable", locate=False
+    )
     assert report.verdict == "unfaithful"
 
 
