@@ -61,13 +61,13 @@ def compile_(
     json: o.Json = False,
 ) -> None:
     """Write a net as a StableHLO module."""
-    o.protect(output, net, weights=weights)
     if format == "bytecode" and not output:
         raise NetcError("bytecode isn't text: name a file with -o")
     if format == "text" and stablehlo_version:
         raise NetcError("only bytecode has a StableHLO version: add --format bytecode")
     rule = o.optimizer_for(mode, Optimizer(optimizer, lr, weight_decay, clip, momentum, nesterov))
     loaded = o.loaded(net, consts, freeze, weights=weights)
+    o.protect(output, *loaded.source.texts, weights=weights)
     if emit != "stablehlo":
         if weights or format == "bytecode":
             raise NetcError(f"--weights and --format are for a module, not for --emit {emit}")

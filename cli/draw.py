@@ -27,7 +27,7 @@ def draw(
     from ..runtime.files import write_atomically
 
     loaded = o.loaded(net, consts)
-    o.protect(output, net, *loaded.source.texts)
+    o.protect(output, *loaded.source.texts)
     svg = drawing.draw(loaded, depth, opened or ())
     if output:
         write_atomically(output, svg.encode())

@@ -21,6 +21,7 @@ def init(
 ) -> None:
     """Draw a net's initial weights."""
     source = o.loaded(net, consts)
+    o.protect(output, *source.source.texts)
     if output.is_file() and output.stat().st_size and not force:
         raise NetcError(f"{output} exists, and may hold trained weights: --force replaces it")
     weights = source.init(seed)

@@ -50,8 +50,8 @@ def run(
     from ..runtime.arrays import write_arrays
     from ..runtime.photos import is_photo
 
-    o.protect(output, net, *input, weights=weights)
     source = o.loaded(net, consts, weights=weights)
+    o.protect(output, *source.source.texts, *input, weights=weights)
     outputs = source.program().outputs
     classifies = [(x.rank, x.type.kind) for x in outputs.values()] == [(1, REAL)]
     if top and not classifies:

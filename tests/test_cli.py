@@ -131,6 +131,24 @@ def test_compile_prints_any_stage(command):
     assert (refused.status, "only ast, graph, simplify, " in refused.err) == (2, True)
 
 
+@pytest.mark.parametrize("file", ["n.net", "parts.net"])
+@pytest.mark.parametrize(
+    "verb", ["compile", "draw", "init --force", "run --weights w --input x.npy"]
+)
+def test_no_output_replaces_the_source_or_its_imports(command, verb, file):
+    texts = {
+        "n.net": 'import "parts.net"; net n(x: [2]) { x |> head }',
+        "parts.net": "block head(x) { dense(x, 2) }",
+    }
+    for name, text in texts.items():
+        Path(name).write_text(text)
+    np.save("x.npy", np.ones(2))
+    assert command("init n.net -o w").status == 0
+    refused = command(f"{verb} n.net -o {file}")
+    assert (refused.status, "would destroy" in refused.err) == (2, True)
+    assert Path(file).read_text() == texts[file]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
