@@ -48,11 +48,9 @@ def find_checkpoint(name: str | os.PathLike[str]) -> Checkpoint:
     if (path := _declaration(name, Path())) is None:
         return Checkpoint(name)
     try:
-        checkpoint = _read(path, _DEPTH)
+        checkpoint = _versioned(_read(path, _DEPTH), name)
     except NetcError as error:
         raise NetcError(f"{name}: {error}") from None
-    if name.startswith(hub.PREFIX) and "@" in name:
-        return replace(checkpoint, weights=name)
     if not checkpoint.weights:
         raise NetcError(f'{name} names no tensors: add `weights = "FILE.safetensors"`')
     return checkpoint
@@ -60,8 +58,14 @@ def find_checkpoint(name: str | os.PathLike[str]) -> Checkpoint:
 
 def _declaration(name: str, folder: Path) -> Path | None:
     if name.startswith(hub.PREFIX):
-        return known_checkpoints().get(name.partition("@")[0])
+        return known_checkpoints().get(hub.model_of(name))
     return folder / name if name.lower().endswith(".toml") else None
+
+
+def _versioned(checkpoint: Checkpoint, name: str) -> Checkpoint:
+    """A known name with a revision or a file reads that, rather than the declared one."""
+    other = name.startswith(hub.PREFIX) and name != hub.model_of(name)
+    return replace(checkpoint, weights=name) if other else checkpoint
 
 
 def _read(path: Path, depth: int) -> Checkpoint:
@@ -108,7 +112,7 @@ def _base(like: str, folder: Path, depth: int) -> Checkpoint:
         raise NetcError(f"`like` names a .toml file or one of {known}, not {like}")
     if not depth:
         raise NetcError(f"`like` goes round in a circle, or more than {_DEPTH} files deep")
-    return _read(path, depth - 1)
+    return _versioned(_read(path, depth - 1), like)
 
 
 def _rule(path: str, entry: str | dict[str, Any]) -> Rule:

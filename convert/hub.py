@@ -13,6 +13,11 @@ _NAME = re.compile(
 )
 
 
+def model_of(name: str) -> str:
+    """hf:ORG/NAME, without the revision and the file."""
+    return "/".join(name.partition("@")[0].split("/")[:2])
+
+
 def download(name: str) -> Path:
     """`name` is hf:ORG/NAME, and then optionally @REVISION and /FILE.safetensors."""
     if not (parts := _NAME.fullmatch(name)):

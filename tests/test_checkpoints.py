@@ -251,7 +251,14 @@ def test_a_known_checkpoint_is_pinned_and_its_consts_make_a_net(name):
     assert (
         checkpoint.consts.items() <= netc.load(checkpoint.net).configured_for(name).consts.items()
     )
-    assert find_checkpoint(f"{name}@main").weights == f"{name}@main"
+
+
+@pytest.mark.parametrize("end", ["@main", "/ema.safetensors", "@v2/a/ema.safetensors"])
+def test_a_known_checkpoint_at_another_revision_or_file_keeps_its_declaration(end):
+    name = f"hf:timm/resnet18.a1_in1k{end}"
+    Path("like.toml").write_text(f'format = 1\nlike = "{name}"')
+    for found in map(find_checkpoint, (name, "like.toml")):
+        assert (found.weights, found.net) == (name, "resnet18")
 
 
 def test_any_other_name_is_a_file_in_the_nets_own_names(monkeypatch):
