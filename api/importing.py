@@ -20,6 +20,8 @@ class Imported:
     net: Net
     weights: dict[str, Array] = field(repr=False)
     text: str = field(repr=False)
+    cautions: tuple[str, ...]
+    """Where the net would not train as the model did."""
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> tuple[Path, Path]:
         """Write NAME.net and NAME.safetensors. Only with `force` may they exist already."""
@@ -65,4 +67,5 @@ def import_onnx(
     written = write(translate(read(path), batch, sizes or {}), name or path.stem)
     net = loads(written.text)
     wide = any(x.itemsize == 8 for x in written.weights.values())
-    return Imported(net, net.load_weights(written.weights, "f64" if wide else "f32"), written.text)
+    weights = net.load_weights(written.weights, "f64" if wide else "f32")
+    return Imported(net, weights, written.text, written.cautions)

@@ -40,13 +40,15 @@ def import_(
     tensors, values = len(imported.weights), sum(x.size for x in imported.weights.values())
     if json:
         files = {"source": str(source), "weights": str(weights)}
-        terminal.json(
-            {**files, "inputs": inputs, "outputs": outputs, "tensors": tensors, "values": values}
-        )
+        types = {"inputs": inputs, "outputs": outputs}
+        counts = {"tensors": tensors, "values": values}
+        terminal.json({**files, **types, **counts, "cautions": list(imported.cautions)})
     else:
         takes, gives = (", ".join(map(": ".join, x.items())) for x in (inputs, outputs))
         line(f"wrote {source}: {imported.net.name}({takes}) -> ({gives})")
         line(f"wrote {weights}: {tensors} tensors, {values:,} values")
+        for caution in imported.cautions:
+            line(f"caution: {caution}", stderr=True)
 
 
 def _size(setting: str) -> tuple[str, int]:

@@ -82,7 +82,7 @@ def test_sizes_whole_tensors_and_json(command):
     done = command("import in.onnx -o a.net --size t=4 --size n=3 --no-batch --json")
     assert json.loads(done.out) == {
         "source": "a.net", "weights": "a.safetensors", "inputs": {"x": "[3, 4]"},
-        "outputs": {"output": "[4]"}, "tensors": 0, "values": 0,
+        "outputs": {"output": "[4]"}, "tensors": 0, "values": 0, "cautions": [],
     }  # fmt: skip
 
 
@@ -251,6 +251,32 @@ def test_an_input_that_indexes_a_table_takes_its_size():
     assert "ids: index<9>[4]" in found.text and "embedding(2)" in found.text
     with pytest.raises(netc.NetcError, match="holds -1"):
         found.net.denote(found.weights, [0, 1, 2, -1])
+
+
+def test_a_table_counts_for_more_than_an_inputs_name():
+    graph = "(int64[n, 3] masked_ids) => (float[n, 3, 4] y) { y = Gather(w, masked_ids) }"
+    found = assert_same(model_of(graph, w=(10, 4)), np.array([[1, 5, 9]]))
+    assert "masked_ids: index<10>[3]" in found.text
+
+
+@pytest.mark.parametrize("bias", [0, 0.3])
+def test_a_layer_of_one_output_keeps_its_bias_as_a_weight(bias):
+    graph = "(float[n, 3] x) => (float[n, 1] y) { h = Gemm(x, w, b)  y = Add(h, b) }"
+    found = assert_same(model_of(graph, w=(3, 1), b=np.float32([bias])), draw(2, 3))
+    assert found.weights["dense.bias"] == np.float32([bias])
+
+
+def test_what_would_train_differently_is_named(command):
+    graph = """(int64[n, 3] ids) => (float[n, 3, 10] y) {
+        e = Gather(wte, ids)  p = Add(e, waves)  m = Where(seen, p, e)  y = MatMul(m, head)
+    }"""
+    table, seen = draw(10, 4), np.arange(12).reshape(3, 4) % 5 > 1
+    model = model_of(graph, wte=table, head=table.T.copy(), waves=(3, 4), seen=seen)
+    found = assert_same(model, np.array([[1, 5, 9]]))
+    named = [x.partition(": ")[2] for x in found.cautions]
+    assert named == ["wte.weight = head.weight", "waves", "seen"]
+    assert command("import model.onnx -o m.net").err.count("caution: ") == 3
+    assert imported(mlp()).cautions == ()
 
 
 def test_a_comparison_keeps_all_the_digits_of_its_constant():

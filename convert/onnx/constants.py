@@ -76,7 +76,9 @@ def operand(x: Known, covered: Shape) -> Term:
         array = without_repeats(array, [n == m for n, m in zip(covered, x.shape, strict=True)])
     long = [axis for axis, n in enumerate(array.shape) if n > 1]
     if not long:
-        return t.number(scalar(array))
+        number = t.number(scalar(array))
+        is_weight = x.learned and x.dtype.name in REALS  # which a layer may take as its bias
+        return t.layer(number, x.name, bias=stored(x).ravel()) if is_weight else number
     core = constant(replace(x, array=array.reshape(array.shape[long[0] : long[-1] + 1])))
     return t.along(core, long[0], array.ndim)
 

@@ -213,10 +213,13 @@ def _norm(y: Term, axis: int) -> Term:
 
 def _bias(term: Term) -> Term | None:
     for y, addend in _sides(term, "+"):
-        bias = y.settings.get("bias") is False and _vector(addend, y)
-        if bias and bias[1] == (y.rank - 1 if y.op == "dense" else 0):
+        if y.settings.get("bias") is False:
             biased = replace(y, settings={**y.settings, "bias": True})
-            return t.layer(biased, bias[0].name, bias=bias[0].weights[""])
+            axis = y.rank - 1 if y.op == "dense" else 0
+            if (bias := _vector(addend, y)) and bias[1] == axis:
+                return t.layer(biased, bias[0].name, bias=bias[0].weights[""])
+            if addend.number is not None and addend.weights and y.shape[axis] == 1:
+                return t.layer(biased, addend.name, **addend.weights)
     return None
 
 
@@ -298,7 +301,7 @@ def _global_avg_pool(term: Term) -> Term | None:
 
 
 _PATTERNS: dict[str, tuple[Callable[[Term], Term | None], ...]] = {
-    "+": (_neutral, _bias, _scaled_and_shifted),
+    "+": (_bias, _neutral, _scaled_and_shifted),
     "*": (_neutral, _gated, _hard_sigmoid, _standardise, _rms_norm),
     "/": (_gated, _hard_sigmoid, _standardise, _rsqrt),
     "**": (_power,),

@@ -82,9 +82,10 @@ def _input(x: Input, count: int | None, bounds: Mapping[str, int]) -> Tensor:
         elif x.dtype.kind == "b":
             term = Term("input", (), x.shape, "bool", (0, 1), name=x.name)
         else:
-            widest = 2 if "mask" in x.name.lower() else min(t.WHOLE, np.iinfo(x.dtype).max + 1)
-            bound = bounds.get(x.name, widest)
-            term = Term("input", (), x.shape, "index", (0, bound - 1), name=x.name)
+            is_mask = "mask" in x.name.lower() and x.name not in bounds
+            widest = 2 if is_mask else min(t.WHOLE, np.iinfo(x.dtype).max + 1)
+            bound, settings = bounds.get(x.name, widest), {"is_mask": is_mask}
+            term = Term("input", (), x.shape, "index", (0, bound - 1), settings, name=x.name)
     except Refusal as refusal:
         raise NetcError(f"the input {x.name} has no translation: {refusal}") from None
     if count is None:

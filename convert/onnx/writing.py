@@ -8,6 +8,7 @@ from ...dsl import format_source
 from ...semantics.arrays import Array
 from . import names, spelling
 from .blocks import Block, Body, Step, blocks_of
+from .cautions import cautions
 from .names import Namespace
 from .spelling import ATOM, KEYWORDS, OPERATORS, PIPE, RESERVED, Expression, literal, type_of
 from .terms import Term
@@ -25,6 +26,7 @@ _NESTED = frozenset({
 class Written:
     text: str
     weights: dict[str, Array]
+    cautions: tuple[str, ...]
 
 
 def write(translation: Translation, name: str) -> Written:
@@ -44,14 +46,19 @@ def write(translation: Translation, name: str) -> Written:
     types = [f"{outputs.claim(x, 'output')}: {type_of([term])}" for x, term in translation.outputs]
     result = f"({', '.join(types)})" if types[1:] else type_of(net.bodies[0].results)
     items.append(writers[net].item(f"net {name}", inputs, f" -> {result}"))
-    return Written(format_source("\n\n".join(items)), dict(_weights(net.bodies[0], writers)))
+    weights, ops = dict[str, Array](), dict[str, str]()
+    for path, term in _weighted(net.bodies[0], writers):
+        for leaf, array in term.weights.items():
+            full = ".".join(filter(None, (*path, leaf)))
+            weights[full], ops[full] = array, term.op
+    return Written(format_source("\n\n".join(items)), weights, tuple(cautions(weights, ops)))
 
 
-def _weights(body: Body, writers: Mapping[Block, "_Writer"]) -> Iterator[tuple[str, Array]]:
+def _weighted(body: Body, writers: Mapping[Block, "_Writer"]) -> Iterator[tuple[names.Path, Term]]:
     for i, path in writers[body.block].paths.items():
         step = body.steps[i]
-        own = _weights(step.call, writers) if step.call else step.term.weights.items()
-        yield from ((f"{path}.{name}".rstrip("."), array) for name, array in own)
+        own = _weighted(step.call, writers) if step.call else [((), step.term)]
+        yield from (((path, *rest), term) for rest, term in own)
 
 
 class _Writer:
@@ -137,9 +144,9 @@ class _Writer:
         if op in ("param", "state"):
             word = names.parts(term.name)[-1:] or ("weight" if op == "param" else "table",)
             self.paths[i] = name = self.variables.claim(word[0], op)
-            start = "normal(0.02)" if op == "param" else "0"
+            start = "normal(0.02);" if op == "param" else "0;  # only the weights have this table"
             shape = f"[..{settings['shape']}]" if settings["shape"][0] != "[" else settings["shape"]
-            self.statements.append(f"{op} {name}: {shape} = {start};")
+            self.statements.append(f"{op} {name}: {shape} = {start}")
             return Expression(name)
         if op in OPERATORS:
             return spelling.operation(op, [self._operand(x) for x in step.operands])

@@ -78,7 +78,7 @@ def _as_index(x: Term, table: Value, axis: int) -> Term:
     while source.kind == "index" and len(source.operands) == 1 and source.op != "argmax":
         source = source.operands[0]
     low, high = x.bounds or (-1, size)
-    if source.op == "input" and high >= size:
+    if source.op == "input" and (high >= size or source.settings.get("is_mask")):
         raise Bound(source.name, size)
     require(low >= 0 and high < size, f"its indices can't be shown to lie from 0 to {size - 1}")
     if x.kind == "index":
