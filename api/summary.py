@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LayerSummary:
-    """The counts include those of the layers inside."""
+    """The counts include those of the layers inside. Those of an instance that is called several
+    times are for all its calls, and stand at the first."""
 
     path: str
     block: str
@@ -70,18 +71,21 @@ def summarise(program: Program, training: Program) -> Summary:
     if training.loss is not None and training.trainable:
         # A derivative couples examples just where its function does, and an update never does.
         independence["grad"] = independence["train"] = _independence(modes.objective(training))
+    parameter_count, all_work = parameters[""], work[""]
     return Summary(
         net=program.name,
         consts=dict(program.consts),
         inputs={declaration(x).name: str(x.type) for x in program.inputs},
         outputs={name: str(x.type) for name, x in program.outputs.items()},
         layers=tuple(
-            LayerSummary(x.path, x.block, _types(x.outputs), parameters[x.path], work[x.path])
+            LayerSummary(
+                x.path, x.block, _types(x.outputs), parameters.pop(x.path, 0), work.pop(x.path, 0)
+            )
             for x in program.layers
         ),
-        parameters=parameters[""],
+        parameters=parameter_count,
         statistics=sum(x.type.size for x in program.state),
-        multiply_adds=work[""],
+        multiply_adds=all_work,
         modes=independence,
     )
 

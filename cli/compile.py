@@ -1,6 +1,5 @@
 """`netc compile`"""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -107,15 +106,15 @@ def _deliver(
 ) -> None:
     from ..runtime.files import write_atomically
 
-    data = content.encode() if isinstance(content, str) else content
     if file:
-        write_atomically(file, data)
+        write_atomically(file, content.encode() if isinstance(content, str) else content)
     if as_json:
         terminal.json(facts | ({"file": str(file)} if file else {"text": content}))
     elif file:
         line(f"wrote {file}: {summary}")
     else:
-        sys.stdout.buffer.write(data)
+        assert isinstance(content, str)
+        terminal.write(content)
 
 
 def _facts(module: "Module") -> dict[str, object]:

@@ -36,4 +36,4 @@ def draw(
     elif output:
         terminal.line(f"wrote {output}")
     else:
-        print(svg, end="")
+        terminal.write(svg)

@@ -46,8 +46,15 @@ def main() -> None:
     try:
         application(next(iter(sys.argv[1:]), None))(prog_name="netc")
     except NetcError as error:
-        terminal.line(f"error: {error}", stderr=True)
-        sys.exit(terminal.EXIT["bad input"])
+        _refuse(str(error))
     except MemoryError as error:
-        terminal.line(f"error: out of memory. {error}", stderr=True)
-        sys.exit(terminal.EXIT["bad input"])
+        _refuse(f"out of memory. {error}")
+    except OSError as error:
+        if not error.filename:
+            raise
+        _refuse(f"can't reach {error.filename}: {error.strerror}")
+
+
+def _refuse(reason: str) -> None:
+    terminal.line(f"error: {reason}", stderr=True)
+    sys.exit(terminal.EXIT["bad input"])

@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
 from collections.abc import Sequence
+from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -91,7 +92,7 @@ def protect(output: Path | None, *inputs: str | Path, weights: str | None = None
         from ..convert.checkpoint import find_checkpoint
 
         inputs += (weights, find_checkpoint(weights).weights)
-    if output and any(output.resolve() == Path(x).resolve() for x in inputs):
+    if output and any(realpath(output) == realpath(x) for x in inputs):
         raise NetcError(f"writing the output to {output} would destroy one of the inputs")
 
 

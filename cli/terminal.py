@@ -5,9 +5,12 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import cast
 
 import typer
+
+from ..graph.errors import NetcError
 
 EXIT = {"faithful": 0, "unfaithful": 1, "bad input": 2, "inconclusive": 3}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -18,7 +21,23 @@ def line(text: str = "", style: str = "", *, stderr: bool = False) -> None:
     plain = _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
     colour = style.removeprefix("bold").strip() or None
     styled = typer.style(plain, fg=colour, bold="bold" in style) if style else plain
-    typer.echo(styled, err=stderr)
+    if stderr:
+        typer.echo(styled, err=True)
+    else:
+        write(styled + "\n")
+
+
+def write(text: str) -> None:
+    """To standard output, which may be a file on a full disk, or lack some character."""
+    encoding = sys.stdout.encoding
+    try:
+        typer.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False)
+    except BrokenPipeError:  # the reader has had enough, and typer ends the command quietly
+        raise
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try again on its way out
+        raise NetcError(f"can't write to standard output: {error.strerror}") from error
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
@@ -34,7 +53,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> N
 
 
 def json(data: object) -> None:
-    sys.stdout.write(_json.dumps(_finite(data), indent=2) + "\n")
+    write(_json.dumps(_finite(data), indent=2) + "\n")
 
 
 def _finite(data: object) -> object:

@@ -72,10 +72,6 @@ def gradient(program: Program) -> Graph:
     return graph_of(program, "grad", Optimizer())
 
 
-def training_step(program: Program, optimizer: Optimizer) -> Graph:
-    return graph_of(program, "train", optimizer)
-
-
 def _forward_results(program: Program) -> list[Result]:
     loss = program.loss
     if loss is None:

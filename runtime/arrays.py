@@ -66,6 +66,8 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
+    elif path.suffix not in ("", ".npy"):
+        raise NetcError(f"arrays aren't written as {path.suffix}: name a .npy or .npz file")
     elif len(arrays) == 1:
         np.save(buffer, next(iter(arrays.values())))
     else:

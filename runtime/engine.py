@@ -23,10 +23,11 @@ import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 from jaxlib import xla_client
 from numpy.typing import NDArray
 
+from ..graph.errors import NetcError
 from . import memory
 from .cache import cached
 from .signature import Slot, fitted, read_signature
@@ -270,9 +271,14 @@ def _mapped(arrays: Sequence[Any], axes: Sequence[int | None], **module: Any) ->
     return results, [0] * len(results)
 
 
+def _differentiated(*_: Any, **__: Any) -> Any:
+    raise NetcError("jax can't differentiate a compiled net: net.compile_grad() gives gradients")
+
+
 _call = Primitive("netc_module")
 _call.multiple_results = True
 _call.def_abstract_eval(_result_types)
 _call.def_impl(lambda *arrays, **module: jax.jit(partial(_call.bind, **module))(*arrays))
 batching.primitive_batchers[_call] = _mapped
+ad.primitive_jvps[_call] = _differentiated
 mlir.register_lowering(_call, _inline)

@@ -16,7 +16,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         if given.exists() and not given.is_file():
             given.write_bytes(data)
         else:
-            _replace(given.resolve(), data)
+            _replace(Path(os.path.realpath(given)), data)
     except OSError as error:
         raise NetcError(f"can't write {given}: {error.strerror}") from error
 

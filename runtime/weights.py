@@ -113,6 +113,8 @@ def read_weights(path: str | os.PathLike[str]) -> WeightFile:
         if version <= FORMAT:
             _ = stored.consts, stored.preprocessing, stored.classes
     except OSError as error:
+        if os.path.isdir(path):  # noqa: PTH112  # which never raises
+            raise NetcError(f"{path} is a folder: name the .safetensors file in it") from error
         raise NetcError(f"can't read {path}: {error.strerror or error}") from error
     except (SafetensorError, ValueError, TypeError, AttributeError, NetcError) as error:
         pickle = "; netc loads no pickle, so convert it first" * (Path(path).suffix in _PICKLES)
@@ -143,6 +145,6 @@ def _literal(value: object) -> str:
         case list():
             return f"[{','.join(map(_literal, cast(list[object], value)))}]"
         case "same" | "symmetric" | "valid":
-            return value
+            return str(value)
         case _:
             return json.dumps(value, ensure_ascii=False)

@@ -1,6 +1,8 @@
 """The `netc` command: what it prints, writes and exits with."""
 
+import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +20,12 @@ def images(command):
     images = np.random.default_rng(0).standard_normal((2, 3, 32, 32)).astype(np.float32)
     np.save("x.npy", images)
     return images
+
+
+def test_a_shared_layer_is_counted_once():
+    found = netc.loads("net n(x: [4]) { layer f = dense(4); x |> f |> f }").check()
+    assert [(x.parameters, x.multiply_adds) for x in found.layers] == [(20, 32), (0, 0)]
+    assert (found.parameters, found.multiply_adds) == (20, 32)
 
 
 def test_check(command):
@@ -86,6 +94,10 @@ def test_verify_gives_each_param_a_row(command):
         ("compile cifar8 --lr 0.1", "--mode train"),
         ("compile cifar8 -o nowhere/a.mlir", "can't write nowhere/a.mlir"),
         ("compile cifar8 --target tpu", "tpu"),
+        pytest.param(f"init cifar8 -o {'w' * 300}", "name too long", id="init-long-name"),
+        pytest.param(f"fmt {'n' * 300}.net", "name too long", id="fmt-long-name"),
+        ("run cifar8 --weights . --input x.npy", ". is a folder"),
+        ("run cifar8 --weights w.safetensors --input x.npy --engine reference -o y.csv", ".npy or"),
         ("init cifar8 -o w.safetensors", "--force"),
         ("run cifar8 --weights none --input x.npy", "can't read none"),
         ("run cifar8 --weights cut --input x.npy", "cut is not a whole safetensors file"),
@@ -129,6 +141,29 @@ def test_compile_prints_any_stage(command):
     assert "stages.0.conv1 backward" in command("compile cifar8 --mode train --emit tuned").out
     refused = command("compile cifar8 --emit fold_affine")
     assert (refused.status, "only ast, graph, simplify, " in refused.err) == (2, True)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")
+@pytest.mark.parametrize(
+    "line", ["check cifar8 --json", "draw cifar8", "compile cifar8 --emit ast"]
+)
+def test_a_full_standard_output_gets_one_line(line):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "netc", *line.split()],
+            stdout=full,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": ""},
+            check=False,
+        )
+    assert (done.returncode, done.stderr.count(b"\n")) == (2, 1)
+    assert b"can't write to standard output" in done.stderr
+
+
+def test_a_name_that_the_terminal_lacks_is_escaped(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", screen := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert command("draw cifar8 -o é中.svg").status == 0
+    assert screen.buffer.getvalue() == b"wrote \xe9\\u4e2d.svg\n"
 
 
 @pytest.mark.parametrize("file", ["n.net", "parts.net"])

@@ -275,6 +275,13 @@ def test_a_step_runs_in_a_scan():
     close(weights["dense.weight"], expected["dense.weight"])
 
 
+def test_jax_differentiates_around_a_net_and_not_through_it():
+    model, x = netc.loads("net n(x: [2]) { 3 * x }").compile({}), jnp.ones(2)
+    assert jax.jit(lambda x: jax.grad(lambda k: (k * model(x)).sum())(1.0))(x) == 6
+    with pytest.raises(NetcError, match="compile_grad"):
+        jax.grad(lambda x: model(x).sum())(x)
+
+
 def test_under_jit_a_stray_index_gives_nans_and_not_a_neighbours_row():
     net = netc.loads("net n(i: index<3>) { embedding(i, 2) }")
     table = net.init()["embedding.weight"]
