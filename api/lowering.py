@@ -77,7 +77,8 @@ def emit(
         if name == stage:
             return text_of(graph)
         passed.append(name)
-    raise NetcError(f"target {target} has no stage {stage}, only ast, {', '.join(passed)}")
+    known = ", ".join(["ast", *passed])
+    raise NetcError(f"target {target} has no stage {stage} before `stablehlo`, only {known}")
 
 
 def _stages(graph: Graph, target: Target) -> Iterator[tuple[str, Graph]]:

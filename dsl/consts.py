@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import isfinite, isnan
 from numbers import Integral, Real
-from typing import cast
+from typing import Protocol, cast, runtime_checkable
 
 from ..graph.errors import NetcError
 from . import limits
@@ -22,6 +22,13 @@ _SORTS: dict[type, str] = {
     str: "a word",
     tuple: "a list",
 }
+
+
+@runtime_checkable
+class _Numpy(Protocol):
+    """An array or a scalar of numpy's, which the front end doesn't import."""
+
+    def tolist(self) -> object: ...
 
 
 def parse_const(text: str) -> object:
@@ -97,6 +104,8 @@ def _value(data: object, name: str, depth: int = 0) -> Value:
             return float(data)
         case list() | tuple() if depth < limits.NESTING:
             return tuple(_value(x, name, depth + 1) for x in cast(Sequence[object], data))
+        case _Numpy() if depth < limits.NESTING:
+            return _value(data.tolist(), name, depth + 1)
         case _:
             raise Mistake(
                 f"the const `{name}` can't be this {type(data).__name__}: "

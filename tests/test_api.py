@@ -221,3 +221,9 @@ def test_a_wrong_option_is_refused(call):
 def test_a_value_of_the_wrong_kind_is_refused_by_name(call, message):
     with pytest.raises(netc.NetcError, match=message):
         call(netc.loads("net n(x: [4]) { x |> dense(2) }"))
+
+
+def test_a_const_may_come_from_numpy():
+    text = "const on = false; const sizes = [1]; net n(x: [..sizes]) { x }"
+    net = netc.loads(text, on=np.True_, sizes=np.array([2, 3]))
+    assert json.dumps(net.consts) == '{"on": true, "sizes": [2, 3]}'
