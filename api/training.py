@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from ..graph.errors import NetcError
+from ..graph.modes import objective
 from ..graph.optimizers import Method, Optimizer
 from ..graph.options import DType
 from ..graph.origin import is_under
+from ..graph.text import text_of
 from ..train.settings import BATCH, Cluster, Schedule, Settings
 from .choices import as_optimizer, choose, whole
 
@@ -107,7 +109,10 @@ def train(
         _start(net, weights, reset, settings) if saved is None else _resumed(net, saved[0], dtype)
     )
     declared = graph.taking("input", "target")
-    dataset = open_data(declared, data, held_out, seed, start.preprocessing, start.classes)
+    default_loss = net.source.loss is None
+    dataset = open_data(
+        declared, data, held_out, seed, start.preprocessing, start.classes, default_loss
+    )
     shares = devices * processes
     if batch is None:
         settings = replace(
@@ -120,7 +125,11 @@ def train(
     batches = Batches(dataset, settings, net.program(True), net.program(), process, processes)
 
     frozen = net.program().frozen
-    identity = settings.flat() | {"freeze": sorted(frozen), "data": f"{dataset.fingerprint:08x}"}
+    identity = settings.flat() | {
+        "freeze": sorted(frozen),
+        "net": f"{zlib.crc32(text_of(objective(batches.training)).encode()):08x}",
+        "data": f"{dataset.fingerprint:08x}",
+    }
     identity = json.loads(json.dumps(identity, default=lambda x: x.item()))  # numpy's numbers too
     slots = graph.taking("optimizer")
     if saved:
@@ -130,7 +139,7 @@ def train(
         moments = initialise(slots, seed)
     values = start.tensors | checked("optimizer state", slots, moments, real)
 
-    classifies = dataset.labelled or net.source.loss is None
+    classifies = dataset.labelled or default_loss
     job = Job(
         net.source, frozen, rule, settings.batch, dtype, checksums, classifies, device, devices
     )
@@ -191,10 +200,9 @@ def _resumed(net: Net, file: WeightFile, dtype: DType) -> LoadedWeights:
 
 def _check_same_run(folder: Path, saved: Position, ours: Mapping[str, Any], steps: int) -> None:
     """Only the number of epochs may change."""
+    fingerprints = {"net": "another net", "data": "other data, or another part of it held out"}
     differing = [
-        "other data, or another part of it held out"
-        if key == "data"
-        else f"{key} {x}, not {ours[key]}"
+        fingerprints.get(key, f"{key} {x}, not {ours[key]}")
         for key, x in saved.settings.items()
         if key != "epochs" and ours.get(key, x) != x
     ]
@@ -217,6 +225,6 @@ def _check_same_start(worker: Worker, plan: object, values: Mapping[str, Array])
     if (found != found[0]).any():
         worker.leave()
         raise NetcError(
-            "the processes differ in their options, data or weights. "
+            "the processes differ in their options, net, data or weights. "
             "To resume, each needs the same checkpoint in its --out folder"
         )

@@ -117,6 +117,15 @@ def test_regression_has_a_loss_and_no_accuracy(tmp_path):
     assert run.weights["dense.weight"].ravel() == pytest.approx([2, -3], abs=0.01)
 
 
+@pytest.mark.parametrize("wrong", [-1, 255, np.nan])
+def test_probabilities_out_of_range_are_refused(tmp_path, wrong):
+    images, labels = examples()
+    rows = np.eye(3)[labels]
+    rows[7, 0] = wrong
+    with pytest.raises(NetcError, match=r"example 7 .* probabilities run from 0 to 1"):
+        train(tmp_path, (images, rows))
+
+
 def test_the_rate_rises_and_then_follows_its_schedule():
     cosine, constant = (Settings(warmup=0.2, schedule=x) for x in ("cosine", "constant"))
     shares = [cosine.rate(step, 10) / cosine.peak for step in (0, 1, 2, 6, 9)]

@@ -73,6 +73,26 @@ def test_data_with_its_own_split_keeps_it():
     assert_holds(data.held_out, IMAGES[20:], LABELS[20:])
 
 
+def test_held_out_data_with_its_own_split_gives_its_held_out_part():
+    other = {"x_train": IMAGES, "y_train": LABELS, "x_test": IMAGES[:4], "y_test": LABELS[:4]}
+    assert_holds(opened((IMAGES, LABELS), other).held_out, IMAGES[:4], LABELS[:4])
+
+
+def test_held_out_data_must_number_its_classes_alike():
+    data = {"x": IMAGES, "y": LABELS, "classes": NAMES}
+    with pytest.raises(NetcError, match="and the held-out data cow, bee, ant"):
+        opened(data, data | {"classes": NAMES[::-1]})
+
+
+def test_folders_of_splits_keep_their_classes_whatever_lies_beside_them(tmp_path):
+    for split in ("train", "val", "notes"):
+        (tmp_path / split).mkdir()
+        for name, x in {"x": IMAGES, "y": LABELS, "classes": NAMES}.items():
+            np.save(tmp_path / split / name, x)
+    data = opened(tmp_path)
+    assert (data.classes, len(data.held_out)) == (tuple(NAMES), 30)
+
+
 def test_a_split_of_sorted_data_has_its_share_of_each_class():
     images, labels = examples(300)
     splits = [opened((images, np.sort(labels)), 0.2, seed=seed) for seed in (0, 0, 1)]

@@ -8,9 +8,12 @@ import subprocess
 import numpy as np
 import pytest
 from kernel_faults import Fault, always
-from trainer import assert_same_run, examples, start, train, write_inputs
+from trainer import NET, OPTIONS, assert_same_run, examples, start, train, write_inputs
 
+import netc
+from netc.graph.checksums import Checksum
 from netc.graph.errors import NetcError
+from netc.graph.guard import Outcome
 from netc.runtime import model
 from netc.runtime.weights import read_weights, write_weights
 from netc.train import worker
@@ -137,6 +140,7 @@ def test_a_lasting_fault_stops_the_run(command, tmp_path, uninterrupted, monkeyp
     assert done.status == 1
     assert "step 8 failed twice, and was not applied: the kernel for dW" in done.err
     assert "⟨dW, W⟩" in done.err
+    assert "may be rounding" not in done.err
     report = json.loads(done.out)
     assert [report[x] for x in ("status", "layer", "kernel")] == ["corrupted", "conv", "dW"]
     assert np.load(tmp_path / "run/failed-batch.npz")["image"].shape == (8, 3, 8, 8)
@@ -151,6 +155,21 @@ def test_without_checksums_the_same_fault_goes_unnoticed(tmp_path, uninterrupted
     run = train(tmp_path, checksums=False, device="cpu")
     expected = read_weights(uninterrupted / "checkpoint.safetensors").tensors
     assert abs(run.weights["conv.weight"] - expected["conv.weight"]).max() > 1e-3
+
+
+def test_a_marginal_alarm_says_how_to_go_on(tmp_path, monkeypatch):
+    alarm = Outcome(False, 1.0, 1.0, [Checksum("conv", "dW", 2e-6, 1e-6, (1.0, 1.0, None))])
+    monkeypatch.setattr(worker.Worker, "step", lambda *_: alarm)
+    with pytest.raises(Corrupted, match=r"may be rounding.*--no-checksums"):
+        train(tmp_path)
+
+
+def test_only_the_same_net_resumes(tmp_path, uninterrupted):
+    shutil.copytree(uninterrupted, run := tmp_path / "run")
+    with pytest.raises(NetcError, match="had another net"):
+        netc.loads(NET.replace("relu", "tanh")).train(examples(), run, resume=True, **OPTIONS)
+    netc.loads(f"# a comment\n{NET}").train(examples(), run, resume=True, **OPTIONS)
+    assert_same_run(run, uninterrupted)
 
 
 def test_divergence_blames_no_kernel_and_keeps_the_checkpoint(tmp_path):

@@ -91,8 +91,12 @@ def open_data(
     seed: int,
     preprocessing: Preprocessing | None = None,
     known_classes: Sequence[str] | None = None,
+    probabilities: bool = False,
 ) -> Dataset:
-    """`preprocessing` and `known_classes` are those of the weights that training starts from."""
+    """`preprocessing` and `known_classes` are those of the weights that training starts from.
+
+    With `probabilities`, that is what a real target holds, as the default loss's does.
+    """
     names = [x.name for x in declared]
     framing = Framing(declared[0].type.shape)
     if preprocessing:
@@ -102,7 +106,7 @@ def open_data(
     stored = read(data, names, framing)
     share = HELD_OUT if held_out is None else held_out
     if not isinstance(share, int | float):
-        stored = replace(stored, held_out=read(share, names, framing).train)
+        stored = stored.holding_out(read(share, names, framing))
     elif not 0 <= share < 1:
         raise NetcError(f"the share to hold out must lie in [0, 1), not {share}")
     elif held_out is not None:
@@ -115,7 +119,7 @@ def open_data(
     parts = [{x.name: _fitted(x, each[x.name], classes) for x in declared} for each in parts]
     crc = 0
     for what, columns in zip(("data", "held-out data"), parts, strict=False):
-        crc = _scan(what, declared, columns, crc)
+        crc = _scan(what, declared, columns, probabilities, crc)
     train, *given = (Examples(x, np.arange(len(x[names[0]]))) for x in parts)
     if given:
         (held,) = given
@@ -220,7 +224,13 @@ def _whole(x: Argument, column: Array) -> Array:
     return column.astype(np.int64)
 
 
-def _scan(what: str, declared: Sequence[Argument], columns: Mapping[str, Column], crc: int) -> int:
+def _scan(
+    what: str,
+    declared: Sequence[Argument],
+    columns: Mapping[str, Column],
+    probabilities: bool,
+    crc: int,
+) -> int:
     """Refuse any value that the net can't take, and continue a checksum over all of them."""
     if len({len(x) for x in columns.values()}) > 1:
         counts = ", ".join(f"{len(x):,} of {name}" for name, x in columns.items())
@@ -230,7 +240,7 @@ def _scan(what: str, declared: Sequence[Argument], columns: Mapping[str, Column]
         if column.dtype.kind not in "biuf":
             raise NetcError(f"the {what}'s {x.name} must hold numbers, not {column.dtype}")
         for start, chunk in _chunks(column):
-            wrong, rule = _misfits(x, chunk)
+            wrong, rule = _misfits(x, chunk, probabilities)
             if wrong.any():
                 first = tuple(np.argwhere(wrong)[0])
                 raise NetcError(
@@ -247,11 +257,13 @@ def _chunks(column: Column) -> Iterator[tuple[int, Array]]:
         yield start, np.ascontiguousarray(column[np.arange(start, min(start + rows, len(column)))])
 
 
-def _misfits(x: Argument, chunk: Array) -> tuple[Array, str]:
+def _misfits(x: Argument, chunk: Array, probabilities: bool) -> tuple[Array, str]:
     if _is_pixels(x, chunk):
         count, kind = 256, "pixels"
     elif isinstance(x.type.kind, Index) or _is_number(x, chunk):
         count, kind = _count(x), "labels" if x.role == "target" else "indices"
+    elif probabilities and x.role == "target":
+        return ~((chunk >= 0) & (chunk <= 1)), "probabilities run from 0 to 1"
     elif x.type.kind == REAL:
         return ~(abs(chunk) <= np.finfo(np.float32).max), "values must be finite in float32"
     else:

@@ -27,6 +27,8 @@ from .settings import Corrupted
 from .worker import Disagreement, Worker
 
 SECONDS_BETWEEN_PLOTS = 10
+MARGINAL = 32
+"""Within so many thresholds, a failure's message says that rounding could be the cause."""
 
 
 @dataclass
@@ -115,6 +117,11 @@ class Loop:
             lines.append(
                 f"residual {blamed.residual:.3g}, threshold {blamed.threshold:.3g}{scalars}"
             )
+            if blamed.residual < MARGINAL * blamed.threshold:
+                lines.append(
+                    "so small an excess may be rounding, if a sum has many equal terms, as over "
+                    "flat images: --resume --no-checksums goes on"
+                )
         else:
             lines.append("if training has diverged, lower --lr or set --clip")
         try:

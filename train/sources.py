@@ -71,6 +71,15 @@ class Stored:
     classes: tuple[str, ...] | None = None
     """The names of labels that are numbers."""
 
+    def holding_out(self, other: "Stored") -> "Stored":
+        """With the other's held-out part in place of its own, or else with all of the other."""
+        if self.classes and other.classes and self.classes != other.classes:
+            raise NetcError(
+                f"the data numbers its classes {', '.join(self.classes)}, "
+                f"and the held-out data {', '.join(other.classes)}"
+            )
+        return Stored(self.train, other.held_out or other.train, self.classes)
+
 
 def read(data: Data, names: Sequence[str], framing: Framing) -> Stored:
     """`names` are the net's inputs and targets, which a tuple gives in order."""
@@ -104,10 +113,10 @@ def _folder(folder: Path, names: Sequence[str], framing: Framing) -> Stored:
     folders = {x.name: x for x in entries if x.is_dir()}
     splits = {name.lower(): x for name, x in folders.items()}
     # In a folder of classes, one may well be `train`, beside `car` and `plane`.
-    if "train" in splits and splits.keys() <= {"train", *HELD_OUT_NAMES}:
+    held = next((splits[x] for x in HELD_OUT_NAMES if x in splits), None)
+    if "train" in splits and (held or len(splits) == 1):
         train = _folder(splits["train"], names, framing)
-        held = next((splits[x] for x in HELD_OUT_NAMES if x in splits), None)
-        return Stored(train.train, _folder(held, names, framing).train if held else {})
+        return train.holding_out(_folder(held, names, framing)) if held else train
     if not folders:
         raise NetcError(
             f"{folder} has no folder of photos for each class, no .npy files, "
