@@ -175,6 +175,8 @@ def train(
 def _start(
     net: Net, weights: Weights | None, reset: Collection[str], settings: Settings
 ) -> LoadedWeights:
+    from ..runtime.weights import initialise
+
     paths = [reset] if isinstance(reset, str) else list(reset)
     if weights is None:
         if paths:
@@ -182,10 +184,9 @@ def _start(
         return net.open_weights(net.init(settings.seed), settings.dtype)
     net.freeze(*paths)  # which refuses a path with no weights under it
     given = net.open_weights(weights, settings.dtype, new_head=True, seed=settings.seed)
-    again = [x.name for x in net.weights if any(is_under(x.name, path) for path in paths)]
-    drawn = net.init(settings.seed) if again else {}
-    tensors = given.tensors | {name: drawn[name] for name in again}
-    fresh = tuple(dict.fromkeys([*given.fresh, *again]))
+    again = [x for x in net.weights if x.initialiser and any(is_under(x.name, p) for p in paths)]
+    drawn = initialise(again, settings.seed)
+    tensors, fresh = given.tensors | drawn, tuple(dict.fromkeys([*given.fresh, *drawn]))
     return net.open_weights(replace(given, tensors=tensors, fresh=fresh), settings.dtype)
 
 

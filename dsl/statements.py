@@ -155,7 +155,9 @@ def _require(evaluator: Evaluator, require: s.Require, scope: Scope) -> None:
     raise Mistake(message, evaluator.matcher(scope).here(require.condition), span)
 
 
-def _as_initialiser(value: Value) -> Initialiser:
+def _as_initialiser(value: Value) -> Initialiser | None:
+    if value is None:
+        return None
     if is_number(value) and isfinite(value):
         return Fill(float(value))
     if isinstance(value, Normal | Uniform):
@@ -164,7 +166,7 @@ def _as_initialiser(value: Value) -> Initialiser:
     raise Mistake(f"{describe(value)} is no initialiser", help)
 
 
-def _as_range(value: Value, initialiser: Initialiser) -> Range:
+def _as_range(value: Value, initialiser: Initialiser | None) -> Range:
     bounds = [as_real(bound, "a bound") for bound in as_list(value, "a range")]
     if len(bounds) != 2 or bounds[0] >= bounds[1]:
         raise Mistake(f"{show(value)} is no range", "write `within (low, high)`")
@@ -176,6 +178,8 @@ def _as_range(value: Value, initialiser: Initialiser) -> Range:
             inside = low <= initialiser.low and initialiser.high <= high
         case Normal():
             inside = not isfinite(low) and not isfinite(high)
+        case None:
+            inside = True
     if not inside:
         help = "start it from a number or a `uniform` inside the range"
         raise Mistake(f"the initialiser can give values outside ({low:g}, {high:g})", help)

@@ -49,7 +49,7 @@ def initial(argument: Argument, rng: np.random.Generator) -> Array:
         case Uniform(low, high):
             values = low + (high - low) * rng.random(shape, np.float32)
         case None:
-            raise NetcError(f"{argument.name} has no initialiser")
+            raise NetcError(f"{argument.name} is declared `= none`: it can only come from weights")
     return np.asarray(np.clip(values, argument.range.low, argument.range.high), np.float32)
 
 

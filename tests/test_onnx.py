@@ -274,8 +274,9 @@ def test_what_would_train_differently_is_named(command):
     model = model_of(graph, wte=table, head=table.T.copy(), waves=(3, 4), seen=seen)
     found = assert_same(model, np.array([[1, 5, 9]]))
     named = [x.partition(": ")[2] for x in found.cautions]
-    assert named == ["wte.weight = head.weight", "waves", "seen"]
-    assert command("import model.onnx -o m.net").err.count("caution: ") == 3
+    assert named == ["wte.weight = head.weight", "waves"]
+    assert command("import model.onnx -o m.net").err.count("caution: ") == 2
+    assert "seen is declared `= none`" in command("init m.net -o new.safetensors").err
     assert imported(mlp()).cautions == ()
 
 

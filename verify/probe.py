@@ -97,6 +97,8 @@ def _weight(argument: Argument, rng: np.random.Generator) -> Array:
     if isinstance(argument.initialiser, Fill):
         value = argument.initialiser.value
         return _within(value + max(1, abs(value)) * (_near_one(argument, rng) - 1), argument.range)
+    if argument.initialiser is None:
+        return _within(_near_one(argument, rng) - 1, argument.range)
     return initial(argument, rng)
 
 

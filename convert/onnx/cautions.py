@@ -15,8 +15,6 @@ def cautions(weights: Mapping[str, Array], ops: Mapping[str, str]) -> Iterator[s
         yield f"these weights are equal, as if tied, but training moves them apart: {_listed(tied)}"
     if loose := [name for name, op in ops.items() if op == "param"]:
         yield f"these params may be fixed tables, which need --freeze in training: {_listed(loose)}"
-    if tables := [name for name, op in ops.items() if op == "state"]:
-        yield f"these tables are 0 unless the net is given its --weights: {_listed(tables)}"
 
 
 def _equal(weights: Mapping[str, Array]) -> list[list[str]]:
