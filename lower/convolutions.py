@@ -103,7 +103,11 @@ def _patches(x: Node, window: Window) -> Node:
 
 
 def _outer_sum(x: Node, y: Node) -> Node:
-    space = tuple(range(x.rank - 1))
+    space, widths = tuple(range(x.rank - 1)), (x.shape[-1], y.shape[-1])
+    if x.type.per_example and space[1:] and (min(widths) == 1 or max(widths) < 4):
+        # XLA:CPU adds so thin a product's terms one by one, and equal terms all round one way.
+        rows = p.Dot((space[1:], space[1:]), ((0,), (0,)))(x, y)
+        return b.batch_sum(b.sum_axes(rows, (0,)))
     return OuterSum()(x, y) if x.type.per_example else p.Dot((space, space))(x, y)
 
 

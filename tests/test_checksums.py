@@ -222,3 +222,17 @@ def test_compile_appends_them_and_verify_reports_them(command, tmp_path):
     assert done.status == 0
     rows = json.loads(done.out)["runs"][0]["checksums"]
     assert {(x["layer"], x["kernel"]) for x in rows} >= {("a", "dW"), ("b", "dx"), ("b", "y=dW")}
+
+
+def test_a_mask_head_over_a_flat_image_raises_no_alarm():
+    net = netc.loads("""
+        net n(x: [4, 128, 128]) { conv2d(x, 1, 1) }
+        loss(y) against (t: []) { mean(square(y - t)) }
+    """)
+    graph = net.graph("grad", checksums=True)
+    model = Model(graph, {})
+    for level in (0.3, -0.42, 2.7):
+        flat = {"x": np.full((8, 4, 128, 128), level, np.float32), "t": np.ones(8, np.float32)}
+        given = net.init() | flat
+        results = model(*(given[x.name] for x in graph.signature))
+        assert culprit(read(graph, results, "f32")) is None

@@ -85,3 +85,18 @@ def test_the_end_of_a_range_hides_no_step(monkeypatch, optimizer):
 
     fault, options = faults.once(is_step, longer), {"mode": "train", "optimizer": optimizer}
     assert verdict_with(monkeypatch, fault, net(RANGED, "[8]"), **options) == "unfaithful"
+
+
+def test_a_sum_of_sums_may_be_added_as_one():
+    cubes = netc.loads("""
+        net n(x0: [3, 23]) { param gain: [3, 23] = 1; avg_pool((x0 * gain) ** 3, 2, pad = same) }
+        loss(y) against (target0: [3, 12]) { sum(y * target0) }
+    """)
+    assert cubes.verify(17, mode="train", target="portable", seed=2003).verdict == "faithful"
+
+
+def test_a_weight_that_has_no_initialiser_must_be_given_but_can_be_probed():
+    tabled = net("state table: [8] = none; x * table |> dense(2)", "[8]")
+    with pytest.raises(netc.NetcError, match="table is declared `= none`"):
+        tabled.init()
+    assert tabled.verify(mode="grad").verdict == "faithful"

@@ -46,6 +46,7 @@ ONE_ROUNDING = 0.5
 """The root mean square error of a correctly rounded result, in units."""
 _APPROXIMATION = 2.0
 """That of a library function, which is good to a few units in the last place."""
+_LONGEST_MERGED = 1024
 
 
 def spread(node: Node, operands: Sequence[Array], value: Array, batch: int) -> Array | None:
@@ -64,12 +65,20 @@ def spread(node: Node, operands: Sequence[Array], value: Array, batch: int) -> A
             # Adding n terms one by one, the least accurate of the usual orders, rounds each
             # partial sum. With T² = Σ term², their squares total n·(T²/6 + sum²/3) on average.
             # Rounding the terms themselves adds T².
-            n = terms(node, batch)
+            n = _longest_run(node, batch)
             squared = [x * x if x.dtype.kind == "f" else x for x in operands]
             variance = (1 + n / 6) * meaning(node, squared, batch) + n / 3 * (value * value)
             return ONE_ROUNDING * np.sqrt(variance)
         case _:
             return None
+
+
+def _longest_run(node: Node, batch: int) -> int:
+    """A compiler may merge a sum of sums into one. XLA adds a short one term by term."""
+    n, inner = terms(node, batch), node.operands[0]
+    if isinstance(node.op, p.Reduce | p.BatchSum) and isinstance(inner.op, p.Reduce):
+        return max(n, min(n * _longest_run(inner, batch), _LONGEST_MERGED))
+    return n
 
 
 def is_sum(node: Node) -> bool:
