@@ -197,3 +197,9 @@ def test_no_output_replaces_the_source_or_its_imports(command, verb, file):
 def test_compile_refuses_options_that_conflict(command, images, options, message):
     refused = command(f"compile cifar8 {options}")
     assert (refused.status, message in refused.err) == (2, True)
+
+
+def test_a_source_whose_name_is_not_utf8_compiles(tmp_path):
+    source = tmp_path / os.fsdecode(b"caf\xe9.net")
+    source.write_text("net n(x: [2]) { tanh(x) }")
+    assert "caf?.net" in netc.load(source).lower().text

@@ -75,7 +75,8 @@ def located(origin: Origin) -> Generator[None]:
     """Mark the ops built inside with a layer's path and its place in the source."""
     location = ir.Location.unknown()
     if span := origin.span:  # the file's name alone: its folder is nobody else's business
-        location = ir.Location.file(PurePath(span.file).name, span.line, span.column)
+        file = PurePath(span.file).name.encode(errors="replace").decode()
+        location = ir.Location.file(file, span.line, span.column)
     if name := ".".join(filter(None, (origin.path, "backward" if origin.backward else ""))):
         location = ir.Location.name(name, location)
     with location:
