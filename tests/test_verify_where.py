@@ -11,6 +11,7 @@ from pathlib import Path
 
 import faults
 import foreign
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from foreign import NET
@@ -22,6 +23,7 @@ from netc.runtime import isolated
 from netc.runtime.xla import Xla
 from netc.testing import assert_faithful
 from netc.verify.harness import Case, verify
+from netc.verify.reproducer import Reproducer
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +43,25 @@ def scaling(path, op, backward=False):
         )
 
     return faults.once(matches, off)
+
+
+def test_values_that_no_array_holds_do_not_hide_the_layer():
+    def forward(x, w, b):
+        return (x + 1j * x).real @ off(w) + b
+
+    net = netc.loads("net one(x: [8]) -> [3] { x |> dense(3) as out }")
+    module = foreign.export(forward, foreign.spec(2, 8), foreign.spec(8, 3), foreign.spec(3))
+    assert [x.name for x in net.verify(module=module.mlir_module()).wrong_layers] == ["out"]
+
+
+def test_a_reproducer_with_an_input_in_bfloat16_runs(tmp_path):
+    narrow, x = "tensor<2xbf16>", np.array([1.5, -3], jnp.bfloat16)
+    text = f"func.func @main(%x: {narrow}) -> {narrow} {{ return %x : {narrow} }}"
+    about = {"engine": "xla", "device": None}
+    Reproducer(text, [x], 0, x.astype(float), np.zeros(2), x, about).write(tmp_path)
+    assert np.load(tmp_path / "actual.npy").tolist() == [1.5, -3]
+    replayed = subprocess.run([sys.executable, tmp_path / "run.py"], capture_output=True, text=True)
+    assert (replayed.returncode, replayed.stdout) == (0, "0 of 2 cells are wrong\n")
 
 
 def test_the_wrong_layer_is_named_with_its_line():

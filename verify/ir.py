@@ -13,6 +13,8 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
+from ..runtime.signature import ELEMENTS
+
 Module = Any
 Op = Any
 """An `ir.Operation`, or a view of one."""
@@ -36,6 +38,12 @@ def parse(text: str) -> Module:
 
 def kind(op: Op) -> str:
     return op.operation.name
+
+
+def is_array(type: Any) -> bool:
+    """Whether an engine can take and return a value of this type."""
+    fixed = isinstance(type, ir.RankedTensorType) and type.has_static_shape
+    return fixed and str(type.element_type) in ELEMENTS
 
 
 def functions(module: Module) -> dict[str, Op]:

@@ -192,7 +192,7 @@ def _worst(gaps: Array, allowed: Array) -> tuple[float, float]:
         return gaps.max(), allowed.max()
     with np.errstate(all="ignore"):
         cell = failing[np.argmax(gaps[failing] / allowed[failing])]
-    return gaps[cell], allowed[cell]
+    return float(gaps[cell]), float(allowed[cell])
 
 
 def _failures(rows: list[Row]) -> int:

@@ -9,6 +9,7 @@ import json
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 
@@ -44,6 +45,8 @@ def main():
     folder = Path(__file__).parent
     about = json.loads((folder / "about.json").read_text("utf-8"))
     inputs = [np.load(folder / f"input{number}.npy") for number in range(about["inputs"])]
+    for number in about["bfloat16"]:
+        inputs[number] = inputs[number].astype(ml_dtypes.bfloat16)
     run = {"xla": on_xla, "iree": on_iree}[about["engine"]]
     results = run((folder / "module.mlir").read_text("utf-8"), inputs, about["device"])
     actual = np.array(results[about["result"]], float)

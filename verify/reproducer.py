@@ -11,6 +11,7 @@ import numpy as np
 
 from ..graph.errors import NetcError
 from ..runtime.files import make_folder, write_atomically
+from ..runtime.signature import ELEMENTS
 from ..semantics.arrays import Array
 
 VERSION = 1
@@ -37,17 +38,23 @@ class Reproducer:
         arrays = {f"input{number}": x for number, x in enumerate(self.inputs)}
         arrays |= {"expected": self.expected, "tolerance": self.tolerance, "actual": self.actual}
         for name, array in arrays.items():
-            np.save(buffer := io.BytesIO(), array)
+            np.save(buffer := io.BytesIO(), array.astype("f4") if _is_bf16(array) else array)
             write_atomically(path / f"{name}.npy", buffer.getvalue())
         about = {
             "version": VERSION,
             "inputs": len(self.inputs),
+            "bfloat16": [number for number, x in enumerate(self.inputs) if _is_bf16(x)],
             "result": self.result,
             **self.about,
         }
         write_atomically(path / "about.json", json.dumps(about, indent=2).encode() + b"\n")
         write_atomically(path / "module.mlir", self.text.encode())
         write_atomically(path / "run.py", Path(__file__).with_name("replay.py").read_bytes())
+
+
+def _is_bf16(array: Array) -> bool:
+    """A .npy file has no such type, so it is written as float32, which holds it exactly."""
+    return array.dtype == ELEMENTS["bf16"]
 
 
 def check_vacant(folder: Path) -> None:

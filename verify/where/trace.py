@@ -154,14 +154,14 @@ class Trace:
         sources = tuple(x.formula for x in reads.values() if x.formula is not None)
         repeats[ir.kind(op), sources] += 1
         for number, name in enumerate(op.results):
-            if not str(name.type).startswith("tensor<"):
-                raise NetcError(f"it holds a {name.type}, which is no tensor")
             formula = hash((ir.kind(op), sources, repeats[ir.kind(op), sources], number))
             step.results.append(Value(name, len(self.values), formula if sources else None, step))
             self.values.append(step.results[-1])
         if ir.kind(op) not in _FREE:
-            self._waiting += step.results
-            self._cells += sum(prod(x.type.shape) for x in op.results)
+            # What no array can hold, such as a tuple, is computed again wherever it is read.
+            kept = [x for x in step.results if ir.is_array(x.name.type)]
+            self._waiting += kept
+            self._cells += sum(prod(x.name.type.shape) for x in kept)
         return step.results
 
     def _known(self, value: Value) -> Array:
