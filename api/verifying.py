@@ -137,7 +137,8 @@ def _with_module(
     if bound.embedded and weights is None:
         raise NetcError(
             f"{module.label} has no argument for {some(bound.embedded)}: "
-            "if it embeds its weights, give the same ones as --weights"
+            "if it embeds its weights, give the same ones as --weights. "
+            "JAX also drops an argument that the function never reads"
         )
     real = REAL_DTYPES[bound.dtype]
     given = {k: x.astype(real) if x.dtype.kind == "f" else x for k, x in case.given.items()}

@@ -98,6 +98,9 @@ UNREADABLE = {
     "print it whole": written(f"stablehlo.constant dense_resource<__elided__> : {PAIRS}"),
     "tensors of reals": written().replace("f32", "complex<f32>"),
     "can't read absent.mlir": "absent.mlir",
+    "the undefined function @g": f"func.func private @g({PAIRS}) -> {PAIRS}\n"
+    + written(f"call @g(%x) : ({PAIRS}) -> {PAIRS}").replace("%x", "%arg0"),
+    "not Exported: of a JAX export, give": export(lambda x: x + x, spec(3, 2)),
 }
 
 
@@ -130,6 +133,19 @@ def test_a_failure_by_position_prints_the_binding():
     assert report.wrong_layers[0].name == "first.bn"
 
 
+def test_a_table_of_misfits_blames_only_what_is_at_fault():
+    text = export(lambda x: jax.numpy.tile(x[:2], (3, 1)), spec(5)).mlir_module()
+    with pytest.raises(NetcError) as error:
+        TWICE.verify(module=text)
+    assert str(error.value).count("another shape") == 1
+
+
+def test_a_draft_transposes_a_square_pointwise_kernel():
+    net = netc.loads("net mix(x: [3, 4, 4]) { x |> conv2d(3, 1, bias = false) as conv }")
+    text = export(lambda x, k: x @ k[0, 0], spec(2, 4, 4, 3), spec(1, 1, 3, 3)).mlir_module()
+    assert '"conv.weight", transpose = [2, 3, 1, 0]' in net.draft_binding(text)
+
+
 def test_a_flattened_image_is_accepted():
     assert NET.verify(module=foreign.by_name(images=spec(3, 72))).ok
 
@@ -139,7 +155,7 @@ def test_a_step_may_return_only_the_params():
     assert report.ok
     assert [row.result for row in report.runs[0].rows] == foreign.PARAMS
     assert "leaves out first.bn.mean, first.bn.variance, second.bn.mean and 2 more" in str(report)
-    with pytest.raises(NetcError, match="give it as --lr"):
+    with pytest.raises(NetcError, match=r"no argument for \S+; if .* give it as --lr"):
         NET.verify(module=foreign.step(0.5), mode="train")
 
 
@@ -158,7 +174,10 @@ def test_embedded_weights_need_the_same_weights():
     weights = NET.init(1)
     text = export(lambda image: logits(weights, image), IMAGES).mlir_module()
     assert NET.verify(module=text, weights=weights).ok
-    assert NET.verify(module=text, weights=NET.init(2), locate=False).verdict == "unfaithful"
+    other = NET.verify(module=text, weights=NET.init(2), locate=False)
+    assert other.verdict == "unfaithful"
+    assert "is taken to embed the weights that were given" in str(other)
+    assert "in another order" not in str(other)
     with pytest.raises(NetcError, match="give the same ones as --weights"):
         NET.verify(module=text)
 

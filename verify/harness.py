@@ -180,6 +180,11 @@ class _Trial:
             notes.append(f"only one side of the clamp was reached in {some(one_sided)}")
         if unreturned := case.unreturned():
             notes.append(f"the verdict leaves out {some(unreturned)}, which no result is bound to")
+        if foreign and foreign.embedded:
+            notes.append(
+                f"the module has no argument for {some(foreign.embedded)}, and is taken to embed "
+                "the weights that were given: the verdict holds for those alone"
+            )
         if foreign and foreign.module.dynamic:
             notes.append(f"the module takes any batch, and was refined to one of {case.batch}")
         pairs = side_by_side(foreign, case.graph(case.optimizer)) if foreign else []

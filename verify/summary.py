@@ -129,7 +129,8 @@ def remarks(report: Report) -> Iterator[str]:
     models = [run for run in report.runs if run.wrong and run.sha256 is None]
     if models and not any(run.wrong for run in report.runs if run.sha256):
         yield "where: every @main is right, and only the path of a call from Python is wrong"
-    if report.wrong and report.bound_by == "position":
+    types = [(x.place.split()[0], x.type) for x in report.binding]
+    if report.wrong and report.bound_by == "position" and len(set(types)) < len(types):
         yield (
             "note: the module was bound by position, as the first table shows. Values of one "
             "shape, such as a norm's scale, shift, mean and variance, may be in another order: "

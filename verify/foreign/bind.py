@@ -70,10 +70,14 @@ def _rate_hint(arguments: Iterable[Argument]) -> str:
 
 
 def batch_size(module: Foreign, binding: Binding, graph: Graph) -> int:
-    types, _ = types_of(graph)
-    for link, slot in zip(binding.arguments, module.arguments, strict=False):
-        if link.value in types and types[link.value].per_example:
-            return max(1, prod(slot.shape) // types[link.value].size)
+    """That of the first argument, or else result, that holds a whole number of examples."""
+    sides = (binding.arguments, module.arguments), (binding.results, module.results)
+    for (links, slots), types in zip(sides, types_of(graph), strict=True):
+        for link, slot in zip(links, slots, strict=False):
+            if link.value in types and types[link.value].per_example:
+                batch, rest = divmod(prod(slot.shape), types[link.value].size)
+                if batch and not rest:
+                    return batch
     return 1
 
 
@@ -93,7 +97,9 @@ def _proposals(module: Foreign, graph: Graph) -> Iterator[Binding]:
 
     signature = [x.name for x in graph.signature]
     examples = [x.name for x in graph.taking("input", "target", "rate", "random")]
-    if named := _by_name(module.arguments, signature, examples):
+    but_rate = [x.name for x in graph.taking("input", "target", "random")]
+    namings = (_by_name(module.arguments, signature, x) for x in (examples, but_rate))
+    if named := next(filter(None, namings), None):
         by_name = named_results or len(returned) == 1
         yield Binding(tuple(map(Link, named)), links, "name" if by_name else "position")
         return

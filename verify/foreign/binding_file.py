@@ -130,10 +130,9 @@ def _layout(type: Type, batch: int, slot: Slot) -> Axes | None:
     """A transposition that fits: none at all, or else the usual one, or else the first."""
     shape: Shape = type.batched(batch)
     rank = len(shape)
-    if Link().fits(shape, slot):
-        return ()
-    if sorted(shape) != sorted(slot.shape) or rank > 8:
-        return None
+    # Moved axes come before merged ones: [1, 1, n, n] is a reshape of a 1×1 kernel only by chance.
+    if shape == slot.shape or sorted(shape) != sorted(slot.shape) or rank > 8:
+        return () if Link().fits(shape, slot) else None
     channels_last = (0, *range(2, rank), 1) if type.per_example else (*range(2, rank), 1, 0)
     return next(
         x for x in (channels_last, *permutations(range(rank))) if sizes(shape, x) == slot.shape

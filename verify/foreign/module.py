@@ -34,6 +34,7 @@ _NEED_COMPANY = {
     *("collective_broadcast", "collective_permute", "partition_id", "replica_id"),
     *("send", "recv", "infeed", "outfeed"),
 }
+_FROM_JAX = "of a JAX export, give `mlir_module()` or `mlir_module_serialized`"
 _STANDARD_CALLS = ("mhlo.erf", "mhlo.tan", "mhlo.topk")
 """Ordinary ops that some producers serialise as custom calls."""
 
@@ -64,11 +65,14 @@ def read_module(source: ModuleSource, batch: int) -> Foreign:
             raise NetcError(" ".join([f"{label} is no valid StableHLO module:", *lines])) from None
 
 
-def _content(source: ModuleSource) -> tuple[str, bytes]:
+def _content(source: object) -> tuple[str, bytes]:
     if isinstance(source, bytes):
         return "the module", source
     if isinstance(source, str) and ("func.func" in source or "\n" in source):
         return "the module", source.encode()
+    if not isinstance(source, str | os.PathLike):
+        kind = type(source).__name__
+        raise NetcError(f"a module is text, bytes or a path, not {kind}: {_FROM_JAX}")
     try:
         return plain(Path(source).name), Path(source).read_bytes()
     except OSError as error:
@@ -84,7 +88,8 @@ def _read(label: str, data: bytes, batch: int) -> Foreign:
         try:
             text = data.decode("utf-8-sig")
         except UnicodeDecodeError:
-            raise NetcError(f"{label} is neither UTF-8 text nor a portable artifact") from None
+            said = f"{label} is neither UTF-8 text nor a portable artifact: {_FROM_JAX}"
+            raise NetcError(said) from None
         if "__elided__" in text:
             raise NetcError(f"{label} was printed without its large constants: print it whole")
         module = ir.parse(text)
@@ -143,7 +148,8 @@ def _located_name(module: ir.Module, argument: ir.Name, lines: Sequence[bytes]) 
         if name := re.match(rb"%(?!(?:arg)?\d+\b)([\w$.-]+)", written):
             return name[1].decode()
     for use in argument.uses:
-        if ir.kind(use.owner) == "func.call" and (inner := ir.callee(module, use.owner)).body:
+        inner = ir.callee(module, use.owner) if ir.kind(use.owner) == "func.call" else None
+        if inner is not None and not inner.is_external:
             location = inner.arguments[use.operand_number].location
             return location.name_str if isinstance(location, mlir.NameLoc) else ""
     return ""
@@ -169,6 +175,8 @@ def _refuse_what_cannot_run(label: str, module: ir.Module) -> None:
             refused[ir.kind(op)] = None
         elif name == "custom_call" and op.call_target_name.value not in _STANDARD_CALLS:
             refused[f"the custom call @{plain(op.call_target_name.value)}"] = None
+        elif ir.kind(op) in ir.CALLS and (function := ir.callee(module, op)).is_external:
+            refused[f"the undefined function @{plain(function.sym_name.value)}"] = None
     if refused:
         raise NetcError(
             f"{label} uses {', '.join(refused)}: netc runs a module alone, on one device, and "
@@ -179,8 +187,7 @@ def _refuse_what_cannot_run(label: str, module: ir.Module) -> None:
 def _slots(what: str, names: Sequence[str], types: Sequence[Any]) -> tuple[Slot, ...]:
     slots: list[Slot] = []
     for number, (name, tensor) in enumerate(zip(names, types, strict=True)):
-        fixed = isinstance(tensor, mlir.RankedTensorType) and tensor.has_static_shape
-        if not fixed or str(tensor.element_type) not in ELEMENTS:
+        if not ir.is_array(tensor):
             raise NetcError(
                 f"{what} {number} is {tensor}: netc takes tensors of reals, integers or bools, "
                 "in which only the first axis may be left open"
