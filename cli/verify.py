@@ -93,7 +93,8 @@ def verify(
             terminal.line(f"wrote {draft_binding}: check each line, then give it as --binding")
         return
 
-    o.protect(html, net, *filter(None, (module, binding)), *input or (), weights=weights)
+    read = *source.source.texts, *filter(None, (module, binding)), *(input or ())
+    o.protect(html, *read, weights=weights)
     if html and not html.parent.is_dir():
         raise NetcError(f"can't write {html}: there is no folder {html.parent}")
     if reproducer:

@@ -203,3 +203,10 @@ def test_a_source_whose_name_is_not_utf8_compiles(tmp_path):
     source = tmp_path / os.fsdecode(b"caf\xe9.net")
     source.write_text("net n(x: [2]) { tanh(x) }")
     assert "caf?.net" in netc.load(source).lower().text
+
+
+def test_a_report_is_not_written_over_an_imported_source(command):
+    Path("layers.net").write_text(kept := "block twice(x) { 2 * x }\n")
+    Path("n.net").write_text('import "layers.net";\nnet n(x: [2]) { twice(x) }')
+    assert "would destroy" in command("verify n.net --html layers.net").err
+    assert Path("layers.net").read_text() == kept

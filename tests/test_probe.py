@@ -22,6 +22,7 @@ def verdict_with(monkeypatch, fault, subject, **options):
 @pytest.mark.parametrize(
     "before",
     [
+        "x |> flatten",
         "x |> conv2d(8, 3) |> avg_pool(2)",
         "x |> conv2d(8, 3, bias = false) |> max_pool(2)",
         "x |> flatten |> dense(32) |> rms_norm",

@@ -80,7 +80,7 @@ class Case:
     def forward_arguments(self) -> dict[str, Array]:
         forward = self.forward_graph()
         forward.check_batch(self.batch)
-        arguments = probe.draw_examples(forward.signature, self.batch, self.seed, self.given)
+        arguments = probe.draw_reaching(forward, self.batch, self.seed, self.given)
         if self.weights is not None:
             return arguments | dict(self.weights)
         arguments |= probe.draw_weights(self.training, self.seed, self.given)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from ..graph.graph import Graph
-from ..graph.primitives import Argument
+from ..graph.primitives import Argument, Reshape, Slice, Transpose
 from ..graph.program import Program
 from ..graph.types import Bool, Index, Real
 from ..graph.weights import Fill, Range
@@ -13,6 +13,7 @@ from ..runtime.weights import generator, initial
 from ..semantics.arrays import Array
 from ..semantics.evaluate import Arguments
 from .calibrate import calibrate, calibration_graph
+from .clamps import thresholds
 
 _CALIBRATION_CELLS = 1 << 20
 """Weights are calibrated on as many examples as fill the widest layer with this many cells."""
@@ -29,6 +30,17 @@ def draw_examples(
     }
 
 
+def draw_reaching(graph: Graph, batch: int, seed: int, given: Arguments) -> dict[str, Array]:
+    """The graph's examples. An input that is clamped as it stands is spread past the thresholds."""
+    drawn = draw_examples(graph.signature, batch, seed, given)
+    for x, kinks in thresholds(graph).items():
+        while isinstance(x.op, Reshape | Transpose | Slice):
+            x = x.operands[0]
+        if isinstance(x.op, Argument) and x.op.role == "input" and x.op.name not in given:
+            drawn[x.op.name] = _within(drawn[x.op.name] * max(1, *map(abs, kinks)), x.op.range)
+    return drawn
+
+
 def draw_weights(training: Program, seed: int, given: Arguments) -> dict[str, Array]:
     """Params and state, calibrated on the inputs that were given and on random ones."""
     graph = calibration_graph(training)
@@ -36,7 +48,7 @@ def draw_weights(training: Program, seed: int, given: Arguments) -> dict[str, Ar
     count = max(2, min(_CALIBRATION_CELLS // widest, 32), *(x.batch for x in graph.requirements))
     arguments = {
         name: np.concatenate([given[name], drawn])[:count] if name in given else drawn
-        for name, drawn in draw_examples(graph.signature, count, seed, {}).items()
+        for name, drawn in draw_reaching(graph, count, seed, {}).items()
     }
     declared = graph.taking("param", "state")
     arguments |= {x.name: _weight(x, generator(seed, x.name)) for x in declared}

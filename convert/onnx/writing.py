@@ -144,7 +144,9 @@ class _Writer:
         if op in ("param", "state"):
             word = names.parts(term.name)[-1:] or ("weight" if op == "param" else "table",)
             self.paths[i] = name = self.variables.claim(word[0], op)
-            start = "normal(0.02);" if op == "param" else "none;  # only the weights have this table"
+            start = (
+                "normal(0.02);" if op == "param" else "none;  # only the weights have this table"
+            )
             shape = f"[..{settings['shape']}]" if settings["shape"][0] != "[" else settings["shape"]
             self.statements.append(f"{op} {name}: {shape} = {start}")
             return Expression(name)
