@@ -38,7 +38,7 @@ CONTENDERS = {
     "onnxruntime": ("with_onnxruntime", "entry"),
 }
 TURN_SECONDS = 0.2
-ENOUGH_SECONDS = 2
+ENOUGH_SECONDS = 1.5
 """A contender whose turns have taken so long takes no more."""
 SETTLE_SECONDS = 0.05
 """Between turns, so that the last contender's threads have stopped spinning."""

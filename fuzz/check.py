@@ -35,7 +35,9 @@ def check(trial: Trial, target: Target, seed: int, engine: Engine, device: str |
             dtype=trial.dtype,
             optimizer=trial.optimizer,
             seed=seed,
-            **({} if (engine, device) == ("xla", None) else {"engine": engine, "device": device}),
+            engine=engine,
+            device=device,
+            locate=False,
         )
     except Exception as error:
         return Outcome("crashed", f"{type(error).__name__}: {error}")

@@ -9,7 +9,6 @@ from ...graph.types import Axes, Shape, other_axes
 from .bindings import chlo, stablehlo
 from .values import (
     ANY,
-    NUMPY,
     Value,
     element_of,
     index,
@@ -44,7 +43,7 @@ def compare(relation: str, a: Value, b: Value) -> Value:
 
 def round_to_own_precision(x: Value) -> Value:
     """The identity, as an op that XLA neither removes nor hands to a library."""
-    limits = np.finfo(NUMPY[element_of(x)])
+    limits = np.finfo(np.float64 if element_of(x) == "f64" else np.float32)
     return stablehlo.reduce_precision(x, limits.nexp, limits.nmant)
 
 
