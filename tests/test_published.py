@@ -39,9 +39,10 @@ def assert_published(name, logits):
     stored = np.array(case(name)[0]["logits"])
     which = np.arange(len(logits)) % len(stored)
     tolerance = judged(name).tolerances[0][which, None]
-    assert tolerance.max() < 2e-4 * np.abs(stored).max()
+    exact = judged(name).reference.values[0][which]  # all the logits, as the tolerance covers
+    assert tolerance.max() < 2e-4 * np.abs(exact).max()
     assert (np.abs(logits[:, :10] - stored[which]) <= tolerance).all()
-    assert (np.abs(logits - judged(name).reference.values[0][which]) <= tolerance).all()
+    assert (np.abs(logits - exact) <= tolerance).all()
 
 
 def repeated(images, batch):
