@@ -21,6 +21,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from timeit import repeat
+from unittest.mock import patch
 
 import numpy as np
 from cases import COMPILED_BY_DEFAULT, CPU_CASES, GPU_CASES, Data, draw
@@ -44,6 +45,9 @@ SETTLE_SECONDS = 0.05
 """Between turns, so that the last contender's threads have stopped spinning."""
 SAMPLE = 1 << 20
 """Of a larger array, about so many elements are compared."""
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 32), "MALLOC_MMAP_THRESHOLD_": str(1 << 32)}
+"""glibc then keeps what is freed. Faulting it in afresh can triple PyTorch's time. netc's interface
+and command run without this, as a user would run them."""
 
 _runs = {}
 
@@ -126,7 +130,8 @@ def start(case, options, cleanup):
     for name in names:
         if name not in options.skip:
             worker = cleanup.enter_context(process())
-            started.append((worker, worker.submit(prepare, name, case, folder, options.gpu)))
+            with patch.dict(os.environ, {} if name.startswith("netc") else KEEP_MEMORY):
+                started.append((worker, worker.submit(prepare, name, case, folder, options.gpu)))
             if not options.gpu:  # one at a time, for a fair time to the first result
                 started[-1][1].result()
     return multiply_adds, started

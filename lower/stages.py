@@ -6,17 +6,12 @@ from enum import IntEnum
 from math import log2
 
 from ..graph import primitives as p
-from ..graph.cost import multiply_adds
 from ..graph.graph import Graph, sums_examples
 from ..graph.node import Node
 
 TILE_ELEMENTS = 1 << 16
 """The size that a tile's largest value should reach: a few such fit in one core's L2 cache."""
 LARGEST_TILE = 256
-CACHED_WEIGHTS = 1 << 23
-"""More elements than this come from main memory for each tile."""
-USES_OF_A_WEIGHT = 256
-"""The multiply-adds that hide the time of fetching it from there."""
 
 
 @dataclass(frozen=True)
@@ -114,9 +109,6 @@ def tile_size(examples: Stage) -> int:
     each = [x.type.size for x in (*examples.inputs, *examples.nodes) if x.type.per_example]
     shared = _shared_size(examples.inputs) + _shared_size(examples.outputs)
     wanted = max(TILE_ELEMENTS / max(each, default=1), 4 * shared / max(sum(each), 1), 1)
-    if shared > CACHED_WEIGHTS:
-        work = sum(map(multiply_adds, examples.nodes))
-        wanted = max(wanted, USES_OF_A_WEIGHT * shared / max(work, shared))
     return min(1 << round(log2(wanted)), LARGEST_TILE)
 
 
