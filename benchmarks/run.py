@@ -10,7 +10,7 @@ import json
 import multiprocessing
 import os
 import platform
-import resource
+import re
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -86,7 +86,9 @@ def take_turn(label):
         start = time.perf_counter()
         _runs[label]()
         times.append(time.perf_counter() - start)
-    return median(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    # getrusage would give the parent's peak, where that is higher.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return median(times), peak and int(peak[1]) // 1024
 
 
 def describe_device():
@@ -114,7 +116,7 @@ def process():
 
 
 def apart(function, *arguments):
-    """In a process of its own, since a child starts with its parent's peak memory."""
+    """In a process of its own, so that this one holds no engine and no weights."""
     with process() as worker:
         return worker.submit(function, *arguments).result()
 
