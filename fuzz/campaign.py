@@ -14,10 +14,11 @@ from time import monotonic
 from typing import get_args
 
 from ..api.choices import choose
+from ..api.verifying import Engine
 from ..graph.errors import NetcError
 from ..graph.modes import Mode
 from ..graph.optimizers import Optimizer
-from ..graph.options import Engine, Target
+from ..graph.options import Target
 from ..runtime.child import Child, Crash
 from ..runtime.files import make_folder, write_atomically
 from ..runtime.isolated import Isolated

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..api.net import loads
-from ..graph.options import Engine, Target
+from ..api.verifying import Engine
+from ..graph.options import Target
 from .trials import Trial
 
 
