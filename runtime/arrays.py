@@ -164,7 +164,7 @@ def _converted(argument: Argument, value: ArrayLike, real: np.dtype[Any]) -> Arr
 
 def _reals(array: Array, real: np.dtype[Any]) -> Array:
     if array.dtype.kind != "f" and array.dtype.name != "bfloat16":
-        pixels = f": convert them, and {_PIXELS}" if array.dtype.kind in "iu" else ""
+        pixels = f": {_PIXELS}" if array.dtype == np.uint8 else ""
         raise NetcError(f"must hold floating-point numbers, not {array.dtype}{pixels}")
     if is_traced(array):
         return array  # for runtime/tracing.py to convert, if jax has the type

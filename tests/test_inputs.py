@@ -77,7 +77,7 @@ def test_a_file_in_any_form_gives_the_same_result(tmp_path, dtype, order, save):
         (IMAGES.transpose(0, 2, 3, 1), r"channels-last; use np\.moveaxis\(x, -1, -3\)$"),
         (IMAGES[0].transpose(1, 2, 0), "channels-last"),
         (np.zeros((4, 5, 3), np.uint8), "channels-last.*, and scale 0–255 pixels"),
-        (np.zeros((2, 3, 4, 5), np.uint8), "not uint8: convert them, and scale 0–255 pixels"),
+        (np.zeros((2, 3, 4, 5), np.uint8), "not uint8: scale 0–255 pixels"),
         (IMAGES.astype(complex), "not complex128"),
         (IMAGES.astype(str), "must hold floating-point numbers"),
         (IMAGES.reshape(2, -1), r"has shape \[2, 60\], not \[batch, 3, 4, 5\]$"),
