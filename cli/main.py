@@ -39,10 +39,15 @@ def _netc() -> None:
     """Compile neural nets to StableHLO, and verify that the code computes their meaning."""
 
 
+def _skip_last_collection() -> None:
+    if "iree.runtime" not in sys.modules:  # which lists, as leaks, all that wasn't collected
+        gc.freeze()
+
+
 def main() -> None:
     # A graph is many small objects that all stay alive, so looking for garbage only costs time.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         application(next(iter(sys.argv[1:]), None))(prog_name="netc")
     except NetcError as error:

@@ -302,3 +302,11 @@ def test_what_cannot_be_traced_is_refused(body, options, shape, message):
     model = netc.loads(f"net n(x: [2]) {{ {body} }}").compile({}, **options)
     with pytest.raises(NetcError, match=message):
         jax.jit(model)(jnp.ones(shape))
+
+
+@needs_iree
+def test_the_command_ends_quietly_on_iree(tmp_path):
+    (source := tmp_path / "n.net").write_text("net n(x: [4]) { x |> dense(3) }")
+    line = [sys.executable, "-m", "netc", "verify", source, "--engine", "iree"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert "leaked" not in done.stderr
