@@ -1,11 +1,12 @@
 """`netc fuzz`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
+from ..api.verifying import Engine
 from ..graph.modes import Mode
 from ..graph.options import Target
 from . import options as o
@@ -25,7 +26,7 @@ def fuzz(
     jobs: Annotated[int, Option("--jobs", "-j", help="How many nets to try at once.")] = 1,
     mode: Annotated[Mode | None, Option(help="By default, each in turn.")] = None,
     target: Annotated[Target | None, Option(help="By default, all of them.")] = None,
-    engine: Annotated[Literal["xla", "iree"], Option(help="What runs the modules.")] = "xla",
+    engine: Annotated[Engine, Option(help="What runs the modules.")] = "xla",
     device: Annotated[str | None, Option(help="A platform, or a PJRT plugin.")] = None,
     out: Annotated[Path, Option(metavar="DIR", help="For failing nets.")] = Path("fuzz-failures"),
     json: o.Json = False,

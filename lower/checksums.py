@@ -1,15 +1,13 @@
 """Make checksums cheap on XLA:CPU, so that each of their sums is one read of arrays that exist."""
 
-from ..graph import build as b
 from ..graph import primitives as p
 from ..graph.checksums import is_checksum
 from ..graph.graph import Graph, rewrite
 from ..graph.node import Node
 from ..graph.types import Axes
-from .arrange import ELEMENTWISE, spliced
-from .convolutions import MOST_FUSED_ROWS
-from .fusion import SMALLEST_STORED
-from .primitives import Fence, FusedSum, Stored
+from .arrange import ELEMENTWISE
+from .fusion import SMALLEST_STORED, sums_of_few
+from .primitives import Fence, Stored
 
 WORTH_A_CALL = 4096
 """For so many partial sums, a library is faster than a second loop."""
@@ -40,10 +38,7 @@ def _partial_sums(terms: Node, axes: Axes) -> Node:
     for axis in range(min(terms.rank - 1, 2)):
         if axis not in axes or (axis and not SMALLEST_STORED <= terms.type.size < WORTH_A_CALL):
             break
-        rows = terms.shape[axis]
-        fused = max(n for n in range(1, MOST_FUSED_ROWS + 1) if rows % n == 0)
-        blocks = b.reshape(terms, spliced(terms.shape, axis, rows // fused, fused))
-        terms = Stored()(FusedSum(axis + 1)(blocks))
+        terms = Stored()(sums_of_few(terms, axis))
     return terms
 
 

@@ -11,19 +11,18 @@ from ..graph.node import Node
 from ..graph.types import Shape, other_axes
 from ..graph.window import Window
 from .arrange import padded, sliced, spliced, spread
+from .fusion import sums_of_few
 from .primitives import (
     ChannelsLast,
     Convolution,
     ExchangedKernelAdjoint,
     Fence,
-    FusedSum,
     OuterSum,
     conv_of,
 )
 
 MOST_SHIFTS = 128
 """Beyond so many taps, a loop with a term for each takes too long to compile."""
-MOST_FUSED_ROWS = 16
 NARROW = 16
 """Up to so many channels fill only one vector register."""
 WIDE = 128
@@ -159,9 +158,7 @@ def _weighted_shifts(x: Node, kernel: Node, window: Window, phases: Shape) -> No
 
 def _sum_over_space(terms: Node) -> Node:
     """Sum [..space, c] to [c], and over the batch: a few rows as they are made, then the rest."""
-    rows = terms.shape[0]
-    fused = max(n for n in range(1, MOST_FUSED_ROWS + 1) if rows % n == 0)
-    partial = FusedSum(1)(b.reshape(terms, spliced(terms.shape, 0, rows // fused, fused)))
+    partial = sums_of_few(terms, 0)
     total = b.sum_axes(partial, tuple(range(partial.rank - 1)))
     return b.batch_sum(total) if total.type.per_example else total
 

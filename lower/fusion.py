@@ -8,13 +8,21 @@ from ..graph import primitives as p
 from ..graph.graph import Graph, rewrite
 from ..graph.node import Node
 from ..graph.types import REAL
-from .arrange import ELEMENTWISE
-from .primitives import CarelessMaximum, ChannelsLast, Fence, Stored
+from .arrange import ELEMENTWISE, spliced
+from .primitives import CarelessMaximum, ChannelsLast, Fence, FusedSum, Stored
 
 SMALLEST_STORED = 1024
+MOST_FUSED_ROWS = 16
 _FUSED = (
     ELEMENTWISE | p.Reshape | p.Transpose | p.Broadcast | p.Replicate | p.Pad | p.Reverse | Fence
 )
+
+
+def sums_of_few(terms: Node, axis: int) -> Node:
+    """Shorten an axis by adding a few neighbours at a time, in the loop that makes them."""
+    rows = terms.shape[axis]
+    fused = max(n for n in range(1, MOST_FUSED_ROWS + 1) if rows % n == 0)
+    return FusedSum(axis + 1)(b.reshape(terms, spliced(terms.shape, axis, rows // fused, fused)))
 
 
 def store_costly_values(graph: Graph) -> Graph:

@@ -179,6 +179,8 @@ def _reals(array: Array, real: np.dtype[Any]) -> Array:
 def _in_range(argument: Argument, array: Array) -> Array:
     """`fmin` and `fmax` pass over NaNs, which are values like any other."""
     low, high = argument.range.low, argument.range.high
+    if (low, high) == (-np.inf, np.inf):
+        return array
     with np.errstate(over="ignore"):  # a value on a bound may have been rounded to float32
         low, high = min(low, float(np.float32(low))), max(high, float(np.float32(high)))
     if (low > -np.inf and np.fmin.reduce(array, None) < low) or (
