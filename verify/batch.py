@@ -1,4 +1,4 @@
-"""Judge a batch one group of examples at a time, so that memory doesn't grow with it."""
+"""Judge a batch in groups of examples, where each example has results of its own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,11 +10,12 @@ from ..graph.graph import Graph
 from ..graph.node import Node
 from ..graph.types import REAL
 from ..semantics.arrays import Array
-from ..semantics.evaluate import Arguments, batch_of, groups, is_one_example_function
+from ..semantics.evaluate import Arguments, batch_of, groups
 from .envelope import Watcher
 from .judge import Judge, Judgement
 from .report import Row
 from .rounding import Precision
+from .tiles import tile_size
 
 MOVES = p.Reshape | p.Transpose | p.Broadcast | p.Replicate | p.StopGradient
 """The primitives that only show their operand's cells another way."""
@@ -66,7 +67,7 @@ def worst_group(batch: Sequence[Group], rows: Sequence[Row]) -> Group:
 
 def working_set(graph: Graph, batch: int) -> int:
     """At least so many bytes are in use at once, while the examples that go together are judged."""
-    count = 1 if is_one_example_function(graph) else batch
+    count = tile_size(graph, batch)
     results = {result.node for result in graph.results}
 
     def cells(node: Node) -> int:

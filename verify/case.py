@@ -13,14 +13,12 @@ from ..lower import DType, Target
 from ..lower.deploy import normalising
 from ..runtime.memory import footprint, require
 from ..semantics.arrays import Array
-from ..semantics.evaluate import Arguments, denote
+from ..semantics.evaluate import Arguments
 from . import probe
 from .batch import working_set
 from .clamps import clear_kinks
 from .foreign.bind import Bound
-
-_DRAWING = 24
-"""The bytes that a cell of an input takes while it is drawn."""
+from .tiles import denoted
 
 
 @dataclass(frozen=True)
@@ -74,8 +72,7 @@ class Case:
         graph = without_checksums(self.graph(self.optimizer))
         footprint(graph, 4, compiled=True).require(self.batch)
         what = f"verifying {graph.name} at a batch of {self.batch:,}"
-        drawn = sum(x.type.size for x in graph.taking("input") if x.name not in self.given)
-        require(max(working_set(graph, self.batch), _DRAWING * drawn * self.batch), what)
+        require(working_set(graph, self.batch), what)
 
     def forward_arguments(self) -> dict[str, Array]:
         forward = self.forward_graph()
@@ -95,8 +92,8 @@ class Case:
             yield "", self.graph(self.optimizer), {}
             return
         backward = modes.gradient(self.program)
-        results = zip(backward.results, denote(backward, arguments), strict=True)
-        gradients = {result.name: value for result, value in results if result.role == "gradient"}
+        results = zip(backward.results, denoted(backward, arguments), strict=True)
+        gradients = {x.name: value[0] for x, value in results if x.role == "gradient"}
         norm = float(np.sqrt(sum(np.vdot(g, g) for g in gradients.values())))
         for label, optimizer in self._optimizers(norm):
             graph, limit = self.graph(optimizer), optimizer.clip

@@ -1,20 +1,25 @@
 """Clamps such as ReLU: finding them, and moving their input by a bias that feeds it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import sqrt
 
 import numpy as np
 
 from ..graph import primitives as p
 from ..graph.build import filled_with
-from ..graph.graph import Graph
+from ..graph.graph import Graph, Result
 from ..graph.node import Node
 from ..graph.types import REAL, Axes
 from ..semantics.arrays import Array, shifted
+from ..semantics.evaluate import batch_of, interpret
 from .sweep import Sweep
+from .tiles import tile_size, tiles
 
 _NUDGE = 0.05
 """How far a channel may move to clear its kinks, in standard deviations of the layer."""
+_NEAREST = 1 << 12
+"""Among how many cells nearest a kink it seeks a gap. The widest grows only as the logarithm."""
 
 
 def clamp_of(node: Node) -> tuple[Node, float] | None:
@@ -120,15 +125,41 @@ def clear_kinks(graph: Graph, arguments: dict[str, Array]) -> None:
     A gradient jumps at a kink, so this leaves rounding no decision to flip.
     """
     sweep, clamped = Sweep(graph, arguments), thresholds(graph)
-    for x in sweep:
+    batch = batch_of(graph, arguments)
+    size = tile_size(graph, batch)
+
+    def parts(x: Node) -> Iterable[Array]:
+        """No tile's values are kept, so each layer is computed again from the inputs."""
+        up_to = replace(graph, results=(Result("", "output", x),))
+        return (interpret(up_to, tile.value)[0] for tile in tiles(graph, arguments, size))
+
+    for x in sweep if size == batch else graph.nodes:
         if x not in clamped:
             continue
-        if (bias := free_bias(sweep, x)) and np.isfinite(sweep[x]).all():
-            channels = bias.channels(sweep[x])
-            limit = np.full((len(channels), 1), _NUDGE * channels.std())
-            # The moves that would put a cell right on a kink
-            bad = np.hstack([-limit, limit, *(threshold - channels for threshold in clamped[x])])
-            bad = np.sort(bad.clip(-limit, limit), axis=1)
-            rows, widest = np.arange(len(bad)), np.diff(bad, axis=1).argmax(axis=1)
-            bias.move(sweep, (bad[rows, widest] + bad[rows, widest + 1]) / 2)
+        if bias := free_bias(sweep, x):
+            values = [sweep[x]] if size == batch else parts(x)
+            if (by := _clearing(map(bias.channels, values), clamped[x])) is not None:
+                bias.move(sweep, by)
         sweep.settle(x)
+
+
+def _clearing(parts: Iterable[Array], kinks: list[float]) -> Array | None:
+    """Each channel's move, from its cells in each part of the batch. None unless all are finite."""
+    bad: list[Array] = []  # the moves that would put a cell right on a kink
+    count, total, squares, reach = 0, 0.0, 0.0, np.inf
+    for channels in parts:
+        if not np.isfinite(channels).all():
+            return None
+        count, total = count + channels.size, total + float(channels.sum())
+        squares += float(np.vdot(channels, channels))
+        bad += (threshold - channels for threshold in kinks)
+        if sum(x.shape[1] for x in bad) > 2 * _NEAREST:
+            moves = np.hstack(bad)
+            nearest = np.abs(moves).argpartition(_NEAREST - 1, axis=1)[:, :_NEAREST]
+            bad = [np.take_along_axis(moves, nearest, axis=1)]
+            reach = np.abs(bad[0][:, -1:])
+    deviation = sqrt(abs(squares - total * total / count) / count)
+    limit = np.minimum(reach, np.full((len(bad[0]), 1), _NUDGE * deviation))
+    moves = np.sort(np.hstack([-limit, limit, *bad]).clip(-limit, limit), axis=1)
+    rows, widest = np.arange(len(moves)), np.diff(moves, axis=1).argmax(axis=1)
+    return (moves[rows, widest] + moves[rows, widest + 1]) / 2

@@ -35,11 +35,12 @@ def is_decision(node: Node) -> bool:
 
 
 def open_decisions(
-    node: Node, value: Array, lanes: Sequence[Sequence[Array]], gain: float
+    node: Node, value: Array, lanes: Sequence[Sequence[Array]], gain: float, start: int
 ) -> Iterator[OpenDecision]:
     """`lanes` holds the node's operands: in the denotation, and then in each noisy run.
 
-    The noise in those runs is `gain` times the size of rounding.
+    The noise in those runs is `gain` times the size of rounding. `value` begins at cell
+    `start` of the whole batch's.
     """
     if isinstance(node.op, p.Compare):
         other_way = ~value
@@ -56,7 +57,8 @@ def open_decisions(
     level = np.nan_to_num(variance, posinf=0).mean(axis=-1, keepdims=True)
     distance = gain * np.abs(margin) / np.sqrt(np.maximum(variance, level))
     for cell in np.flatnonzero((distance < _OPEN_WITHIN) & (variance > 0)):
-        yield OpenDecision(node, int(cell), int(other_way.flat[cell]), float(distance.flat[cell]))
+        found = int(other_way.flat[cell]), float(distance.flat[cell])
+        yield OpenDecision(node, start + int(cell), *found)
 
 
 def _candidates(node: Node, x: Array) -> Array:

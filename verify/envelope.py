@@ -8,19 +8,20 @@ jump; the decisions that are too close to call are listed instead.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from ..graph.cost import is_product
-from ..graph.graph import Graph
+from ..graph.graph import Graph, sums_examples
 from ..graph.node import Node
 from ..graph.primitives import Binary, Constant
 from ..graph.types import REAL
 from ..semantics.arrays import Array
-from ..semantics.evaluate import Arguments, batch_of, interpret, value_of
+from ..semantics.evaluate import Arguments, batch_of
 from .decisions import OpenDecision, is_decision, open_decisions
-from .rounding import ONE_ROUNDING, Noise, Precision, spread
+from .rounding import ONE_ROUNDING, Noise, Precision, is_sum, spread, squares
+from .tiles import Lanes, Tile, first, in_tiles
 
 _COPIES = 3
 _FINEST = 2.0**-40
@@ -53,47 +54,86 @@ def reference(
     rng: np.random.Generator,
     watch: Watcher | None = None,
 ) -> Reference:
-    batch = batch_of(graph, arguments)
-    unit = max(precision.unit, _FINEST)
-    undecided: list[OpenDecision] = []
-    all_real = all(result.node.type.kind == REAL for result in graph.results)
-    crowd = _CROWD if precision.products and all_real else None
+    noisy = _Noisy(graph, batch_of(graph, arguments), precision, rng, watch)
+    results = in_tiles(graph, arguments, noisy.step, noisy.rounded)
+    rows, cells = zip(
+        *(_envelopes(x, copies, noisy.unit, precision) for x, *copies in results), strict=True
+    )
+    undecided = sorted(chain(*noisy.open.values()), key=lambda decision: decision.margin)
+    return Reference(first(results), list(rows), list(cells), undecided)
 
-    def step(node: Node, operands: list[list[Array]]) -> list[Array]:
+
+class _Noisy:
+    """Evaluates each node in the denotation, which is the first lane, and in the noisy copies."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        batch: int,
+        precision: Precision,
+        rng: np.random.Generator,
+        watch: Watcher | None,
+    ) -> None:
+        self.unit = max(precision.unit, _FINEST)
+        self.open: dict[Node, list[OpenDecision]] = {}
+        self._batch, self._precision, self._watch = batch, precision, watch
+        all_real = all(result.node.type.kind == REAL for result in graph.results)
+        self._crowd = _CROWD if precision.products and all_real else None
+        self._crowded: set[Node] = set()
+        # For a node's result and a product's operands, in each copy. Every tile has the same.
+        keys = rng.integers(-(2**31), 2**31, (len(graph.nodes), 3, _COPIES, 2), np.int32)
+        self._keys = dict(zip(graph.nodes, keys, strict=True))
+
+    def step(self, node: Node, operands: list[Lanes], tile: Tile) -> Lanes:
+        """A sum over the batch is left to be `rounded` when it is complete."""
         exact, *noisy = lanes = [[x[lane] for x in operands] for lane in range(1 + _COPIES)]
-        value = value_of(node, exact, arguments, batch)
-        if watch:
-            watch(node, exact)
+        value, (keys, *operand_keys) = tile.value(node, exact), self._keys[node]
+        if self._watch:
+            self._watch(node, exact)
         if is_decision(node):
-            found = list(islice(open_decisions(node, value, lanes, unit / precision.unit), crowd))
-            if len(found) == crowd:
-                return [value, *(value_of(node, x, arguments, batch) for x in noisy)]
-            undecided.extend(found)
-            return [value] * len(lanes)
+            if self._holds_still(node, value, lanes, tile):
+                return [value] * len(lanes)
+            return [value, *(tile.value(node, x) for x in noisy)]
         if node.type.kind != REAL and all(x[1] is x[0] for x in operands):
             return [value] * len(lanes)
         if isinstance(node.op, Constant):
-            constants = [replace(node.op, values=_rounded(node.op, unit, rng))() for _ in noisy]
-            return [value, *(value_of(constant, [], arguments, batch) for constant in constants)]
-        coarse = ONE_ROUNDING * precision.products * is_product(node)
-        if coarse:
-            noises = [_relative(x, coarse) for x in exact]
-            noisy = [[x + n.draw(rng) for x, n in zip(xs, noises, strict=True)] for xs in noisy]
+            constants = [replace(node.op, values=_moved(node.op, self.unit, x))() for x in keys]
+            return [value, *(tile.value(constant, []) for constant in constants)]
+        if coarse := self._coarse(node):
+            pairs = zip(operands, operand_keys, strict=True)
+            noisy = zip(*(_relative(x, coarse).added(xs, k) for (x, *xs), k in pairs), strict=True)
         if node.op == Binary("power"):  # a negative number has only whole powers
             noisy = [[base, np.where(base < 0, exact[1], power)] for base, power in noisy]
-        copies = [value_of(node, x, arguments, batch) if x else value for x in noisy]
-        if (size := spread(node, exact, value, batch)) is not None:
-            size = np.hypot(unit * size, coarse * value) if coarse else unit * size
-            noise = Noise(value, np.nan_to_num(size, copy=False, posinf=0))
-            copies = _in_range([x + noise.draw(rng) for x in copies], value, precision)
-        return [value, *copies]
+        values = [value, *(tile.value(node, x) if x else value for x in noisy)]
+        if is_sum(node):
+            values.append(squares(node, exact, self._batch))
+        return values if sums_examples(node) else self.rounded(node, values)
 
-    results = interpret(graph, step)
-    rows, cells = zip(
-        *(_envelopes(x, copies, unit, precision) for x, *copies in results), strict=True
-    )
-    undecided.sort(key=lambda decision: decision.margin)
-    return Reference([lanes[0] for lanes in results], list(rows), list(cells), undecided)
+    def rounded(self, node: Node, lanes: Lanes) -> Lanes:
+        """With the node's own rounding. A sum has its `squares` in one further lane."""
+        value, *copies = lanes
+        squared = copies.pop() if is_sum(node) else None
+        if (size := spread(node, value, squared, self._batch)) is None:
+            return lanes
+        coarse = self._coarse(node)
+        size = np.hypot(self.unit * size, coarse * value) if coarse else self.unit * size
+        noise = Noise(value, np.nan_to_num(size, copy=False, posinf=0))
+        return [value, *_in_range(noise.added(copies, self._keys[node][0]), value, self._precision)]
+
+    def _coarse(self, node: Node) -> float:
+        return ONE_ROUNDING * self._precision.products * is_product(node)
+
+    def _holds_still(self, node: Node, value: Array, lanes: list[list[Array]], tile: Tile) -> bool:
+        """Whether the copies keep the denotation's decisions, whose open ones are then listed."""
+        if node not in self._crowded:
+            gain, listed = self.unit / self._precision.unit, self.open.get(node, [])
+            found = open_decisions(node, value, lanes, gain, tile.cells(node).start)
+            listed = list(islice(chain(listed, found), self._crowd))
+            if len(listed) == self._crowd:
+                self._crowded.add(node)
+            else:
+                self.open[node] = listed
+        return node not in self._crowded
 
 
 def largest(array: Array) -> Array:
@@ -126,11 +166,11 @@ def _relative(value: Array, size: float) -> Noise:
     return Noise(value, np.nan_to_num(size * np.abs(value), copy=False, posinf=0))
 
 
-def _rounded(constant: Constant, unit: float, rng: np.random.Generator) -> tuple[float, ...]:
+def _moved(constant: Constant, unit: float, key: Array) -> tuple[float, ...]:
     """Whole numbers stay whole, since a power of a negative number depends on it."""
     values = np.array(constant.values)
     size = np.where(values == np.round(values), 0, ONE_ROUNDING * unit * np.abs(values))
-    return tuple((values + Noise(values, size).draw(rng)).tolist())
+    return tuple((values + Noise(values, size).draw(key)).tolist())
 
 
 def _in_range(copies: list[Array], value: Array, precision: Precision) -> list[Array]:

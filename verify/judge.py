@@ -9,11 +9,12 @@ import numpy as np
 from ..graph.graph import Graph, Result
 from ..graph.node import Node
 from ..semantics.arrays import Array, held
-from ..semantics.evaluate import Arguments, batch_of, interpret, value_of
+from ..semantics.evaluate import Arguments
 from .decisions import OpenDecision
 from .envelope import Watcher, largest, reference, root_mean_square
 from .report import Row, Status
 from .rounding import FLOAT64, K, Precision
+from .tiles import Lanes, Tile, first, in_tiles
 
 _FLIPS_TRIED = (4, 16, 64)
 """How many of the closest decisions to consider, in each round."""
@@ -132,17 +133,16 @@ class Judge:
 
     def _with(self, flips: Sequence[OpenDecision]) -> list[Array]:
         """The denotation, with these decisions taken the other way."""
-        batch = batch_of(self.graph, self.arguments)
 
-        def step(node: Node, operands: list[Array]) -> Array:
-            value = value_of(node, operands, self.arguments, batch)
+        def step(node: Node, operands: list[Lanes], tile: Tile) -> Lanes:
+            value = tile.value(node, first(operands))
             for flip in flips:
-                if flip.node is node:
-                    value.flat[flip.cell] = flip.other_way
-            return value
+                if flip.node is node and flip.cell in (cells := tile.cells(node)):
+                    value.flat[flip.cell - cells.start] = flip.other_way
+            return [value]
 
         if tuple(flips) not in self._flipped:
-            self._flipped[tuple(flips)] = interpret(self.graph, step)
+            self._flipped[tuple(flips)] = first(in_tiles(self.graph, self.arguments, step))
         return self._flipped[tuple(flips)]
 
     def _rows(self, actual: list[Array], expected: list[Array]) -> list[Row]:

@@ -124,7 +124,8 @@ def _examples(argument: Argument, batch: int, rng: np.random.Generator) -> Array
         case Real() if argument.role == "input":
             # Examples differ in each channel's mean, which survives pooling.
             offsets = rng.spawn(1)[0].standard_normal(shape[:2] + (1,) * len(shape[2:]))
-            return _within(rng.standard_normal(shape, np.float32) + offsets / 2, argument.range)
+            values = rng.standard_normal(shape, np.float32)
+            return _within(np.add(values, offsets / 2, out=values), argument.range)
         case Real() if argument.role == "target" and argument.type.shape[-1:] > (1,):
             # Probabilities suit a cross-entropy, and a regression doesn't mind them.
             return _within(rng.dirichlet(np.full(shape[-1], 0.5), shape[:-1]), argument.range)
@@ -137,7 +138,11 @@ def _near_one(argument: Argument, rng: np.random.Generator) -> Array:
 
 
 def _within(values: Array, valid: Range) -> Array:
-    """Reflect strays back into the range, where clipping would pile them up on its ends."""
-    values = np.where(values < valid.low, 2 * valid.low - values, values)
-    values = np.where(values > valid.high, 2 * valid.high - values, values)
-    return np.asarray(np.clip(values, valid.low, valid.high), np.float32)
+    """Reflect strays back into the range, where clipping would pile them up on its ends.
+
+    It works in place, since a batch of inputs is the largest array that the harness holds.
+    """
+    values = np.asarray(values)
+    np.subtract(2 * valid.low, values, out=values, where=values < valid.low)
+    np.subtract(2 * valid.high, values, out=values, where=values > valid.high)
+    return np.asarray(values.clip(valid.low, valid.high, out=values), np.float32)

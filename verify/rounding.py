@@ -49,8 +49,16 @@ _APPROXIMATION = 2.0
 _LONGEST_MERGED = 1024
 
 
-def spread(node: Node, operands: Sequence[Array], value: Array, batch: int) -> Array | None:
-    """The standard deviation of each element's error, in units. None for a node that is exact."""
+def squares(node: Node, operands: Sequence[Array], batch: int) -> Array:
+    """Σ term², for each element of a sum."""
+    return meaning(node, [x * x if x.dtype.kind == "f" else x for x in operands], batch)
+
+
+def spread(node: Node, value: Array, squared: Array | None, batch: int) -> Array | None:
+    """The standard deviation of each element's error, in units. None for a node that is exact.
+
+    A sum comes with its `squares`.
+    """
     if node.type.kind != REAL:
         return None
     match node.op:
@@ -61,13 +69,12 @@ def spread(node: Node, operands: Sequence[Array], value: Array, batch: int) -> A
             return ONE_ROUNDING * np.abs(value)
         case p.Unary() | p.Binary("power"):
             return _APPROXIMATION * np.abs(value)
-        case _ if is_sum(node):
+        case _ if squared is not None:
             # Adding n terms one by one, the least accurate of the usual orders, rounds each
             # partial sum. With T² = Σ term², their squares total n·(T²/6 + sum²/3) on average.
             # Rounding the terms themselves adds T².
             n = _longest_run(node, batch)
-            squared = [x * x if x.dtype.kind == "f" else x for x in operands]
-            variance = (1 + n / 6) * meaning(node, squared, batch) + n / 3 * (value * value)
+            variance = (1 + n / 6) * squared + n / 3 * (value * value)
             return ONE_ROUNDING * np.sqrt(variance)
         case _:
             return None
@@ -101,8 +108,12 @@ class Noise:
         self._keys = value.astype(np.float32).view(np.int32)
         self._scale = size * (sqrt(3) / 2**31)
 
-    def draw(self, rng: np.random.Generator) -> Array:
-        salt, factor = rng.integers(-(2**31), 2**31, 2, np.int32)
+    def draw(self, key: Array) -> Array:
+        """A key is two random int32, which choose the function."""
+        salt, factor = key
         hashed = self._keys ^ salt
         hashed *= factor | np.int32(1)
         return hashed * self._scale
+
+    def added(self, copies: Sequence[Array], keys: Array) -> list[Array]:
+        return [x + self.draw(key) for x, key in zip(copies, keys, strict=True)]

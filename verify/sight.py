@@ -13,9 +13,10 @@ from ..graph.primitives import Argument, StopGradient
 from ..graph.reverse import cotangents
 from ..graph.types import REAL
 from ..semantics.arrays import Array
-from ..semantics.evaluate import Arguments, batch_of, denote, interpret, value_of
+from ..semantics.evaluate import Arguments, batch_of
 from .decisions import is_decision
 from .report import Row
+from .tiles import Lanes, Tile, denoted, in_tiles
 
 
 def sensitivities(
@@ -61,7 +62,7 @@ def _by_derivative(
     if not effects:
         return {}
     results = tuple(Result("effect", "output", effect) for effect in reversed(effects))
-    values = denote(Graph(graph.name, (*graph.arguments, *seeds.values()), results), given)
+    values = denoted(Graph(graph.name, (*graph.arguments, *seeds.values()), results), given)
     pairs = zip(products.values(), reversed(values), strict=True)
     return {v: float(np.sqrt(x.max())) for v, x in pairs}
 
@@ -74,15 +75,15 @@ def _shows(
     rng: np.random.Generator,
 ) -> bool:
     """No derivative passes through a decision, such as an argmax. So make the error, and look."""
-    batch = batch_of(graph, arguments)
 
-    def step(node: Node, operands: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-        right, wrong = (value_of(node, [x[n] for x in operands], arguments, batch) for n in (0, 1))
-        return right, wrong * rng.choice([0, 2], wrong.shape) if node is product else wrong
+    def step(node: Node, operands: list[Lanes], tile: Tile) -> Lanes:
+        right, wrong = (tile.value(node, [x[n] for x in operands]) for n in (0, 1))
+        return [right, wrong * rng.choice([0, 2], wrong.shape) if node is product else wrong]
 
+    values = in_tiles(graph, arguments, step)
     return any(
         (np.abs(np.subtract(right, wrong, dtype=float)) > tolerances[result.name]).any()
-        for result, (right, wrong) in zip(graph.results, interpret(graph, step), strict=True)
+        for result, (right, wrong) in zip(graph.results, values, strict=True)
         if result.name in tolerances
     )
 
