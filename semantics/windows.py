@@ -25,8 +25,7 @@ def conv(op: Conv, x: Array, kernel: Array) -> Array:
     x, kernel = _grouped(x, op), _matrices(kernel, op)
     space = op.window.output(x.shape[3:])
     y = np.empty((len(x), *kernel.shape[:2], prod(space)), np.result_type(x, kernel))
-    for examples, groups in _blocks(len(x), op.groups, kernel.shape[2] * prod(space)):
-        patches = _patch_matrices(x[examples, groups], op.window)
+    for examples, groups, patches in _patch_matrices(x, op.window):
         np.matmul(kernel[groups], patches, out=y[examples, groups])
     return y.reshape(len(x), -1, *space)
 
@@ -49,8 +48,7 @@ def conv_kernel_adjoint(op: Conv, x: Array, y: Array) -> Array:
     x, y = _grouped(x, op), _flat(_grouped(y, op))
     columns = x.shape[2] * op.window.taps
     kernel = np.zeros((op.groups, y.shape[2], columns), np.result_type(x, y))
-    for examples, groups in _blocks(len(x), op.groups, columns * y.shape[3]):
-        patches = _patch_matrices(x[examples, groups], op.window)
+    for examples, groups, patches in _patch_matrices(x, op.window):
         kernel[groups] += (y[examples, groups] @ patches.mT).sum(axis=0)
     return kernel.reshape(1, -1, x.shape[2], *op.window.size)
 
@@ -78,13 +76,15 @@ def _add_back(patches: Array | list[Array], window: Window, space: Shape) -> Arr
     return padded[..., *_inside(window, space)]
 
 
-def _patch_matrices(x: Array, window: Window) -> Array:
-    """[example, group, channel, ..space] to [example, group, channel × tap, position]."""
+def _patch_matrices(x: Array, window: Window) -> Iterator[tuple[slice, slice, Array]]:
+    """[example, group, channel, ..space] to blocks of [example, group, channel × tap, position]."""
     space = tuple(range(3, x.ndim))
     spans = sliding_window_view(_padded(x, window, 0), window.reach, space)  # pyright: ignore[reportArgumentType, reportCallIssue]
     patches = spans[..., *(slice(None, None, step) for step in window.stride + window.dilation)]
     patches = np.moveaxis(patches, space, range(-window.rank, 0))
-    return patches.reshape(*x.shape[:2], x.shape[2] * window.taps, -1)
+    for examples, groups in _blocks(len(x), x.shape[1], prod(patches.shape[2:])):
+        block = patches[examples, groups]
+        yield examples, groups, block.reshape(*block.shape[:2], x.shape[2] * window.taps, -1)
 
 
 def _padded(x: Array, window: Window, fill: float) -> Array:

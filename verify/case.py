@@ -93,7 +93,9 @@ class Case:
             return
         backward = modes.gradient(self.program)
         results = zip(backward.results, denoted(backward, arguments), strict=True)
-        gradients = {x.name: value[0] for x, value in results if x.role == "gradient"}
+        gradients: dict[str, Array] = {
+            x.name: value[0] for x, value in results if x.role == "gradient"
+        }
         norm = float(np.sqrt(sum(np.vdot(g, g) for g in gradients.values())))
         for label, optimizer in self._optimizers(norm):
             graph, limit = self.graph(optimizer), optimizer.clip

@@ -97,11 +97,11 @@ class _Noisy:
         if node.type.kind != REAL and all(x[1] is x[0] for x in operands):
             return [value] * len(lanes)
         if isinstance(node.op, Constant):
-            constants = [replace(node.op, values=_moved(node.op, self.unit, x))() for x in keys]
-            return [value, *(tile.value(constant, []) for constant in constants)]
+            return [value, *(tile.value(x(), []) for x in _moved(node.op, self.unit, keys))]
         if coarse := self._coarse(node):
             pairs = zip(operands, operand_keys, strict=True)
-            noisy = zip(*(_relative(x, coarse).added(xs, k) for (x, *xs), k in pairs), strict=True)
+            moved = [Noise(x, np.abs(x), coarse).added(xs, key) for (x, *xs), key in pairs]
+            noisy = zip(*moved, strict=True)
         if node.op == Binary("power"):  # a negative number has only whole powers
             noisy = [[base, np.where(base < 0, exact[1], power)] for base, power in noisy]
         values = [value, *(tile.value(node, x) if x else value for x in noisy)]
@@ -115,9 +115,9 @@ class _Noisy:
         squared = copies.pop() if is_sum(node) else None
         if (size := spread(node, value, squared, self._batch)) is None:
             return lanes
-        coarse = self._coarse(node)
-        size = np.hypot(self.unit * size, coarse * value) if coarse else self.unit * size
-        noise = Noise(value, np.nan_to_num(size, copy=False, posinf=0))
+        if coarse := self._coarse(node):
+            size = np.hypot(size, coarse / self.unit * value)
+        noise = Noise(value, size, self.unit)
         return [value, *_in_range(noise.added(copies, self._keys[node][0]), value, self._precision)]
 
     def _coarse(self, node: Node) -> float:
@@ -162,15 +162,12 @@ def _envelopes(
     return precision.unit * rows + precision.tiny, precision.unit * cells
 
 
-def _relative(value: Array, size: float) -> Noise:
-    return Noise(value, np.nan_to_num(size * np.abs(value), copy=False, posinf=0))
-
-
-def _moved(constant: Constant, unit: float, key: Array) -> tuple[float, ...]:
+def _moved(constant: Constant, unit: float, keys: Array) -> list[Constant]:
     """Whole numbers stay whole, since a power of a negative number depends on it."""
     values = np.array(constant.values)
-    size = np.where(values == np.round(values), 0, ONE_ROUNDING * unit * np.abs(values))
-    return tuple((values + Noise(values, size).draw(key)).tolist())
+    size = np.where(values == np.round(values), 0, ONE_ROUNDING * np.abs(values))
+    copies = Noise(values, size, unit).added([values] * _COPIES, keys)
+    return [replace(constant, values=tuple(x.tolist())) for x in copies]
 
 
 def _in_range(copies: list[Array], value: Array, precision: Precision) -> list[Array]:

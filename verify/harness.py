@@ -1,9 +1,13 @@
 """The faithfulness test, from probe to verdict. docs/verification.md says what it establishes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
+from threading import Event
+
+from threadpoolctl import threadpool_limits  # pyright: ignore[reportMissingTypeStubs]
 
 from ..graph import checksums, modes
 from ..graph.graph import Graph
@@ -13,6 +17,7 @@ from ..runtime import backend as backends
 from ..runtime.arrays import REAL_DTYPES, checked
 from ..runtime.backend import Backend, EngineFailure
 from ..runtime.weights import generator
+from ..semantics.arrays import Array
 from ..semantics.evaluate import Arguments, examples
 from ..version import VERSION
 from . import doubts, tf32
@@ -39,7 +44,15 @@ def verify(
     backend: Backend | None = None,
 ) -> Report:
     """Judge the subjects of the case's graph: by default its module, or all that netc ships."""
-    trial = _Trial(case, backend or backends.backend())
+    # BLAS's threads gain little on such small products, and spin on cores that the compiler needs.
+    with threadpool_limits(1, "blas"):
+        return _verify(case, subjects, backend or backends.backend())
+
+
+def _verify(
+    case: Case, subjects: Callable[[Graph], Sequence[Subject]] | None, backend: Backend
+) -> Report:
+    trial = _Trial(case, backend)
     case.check_memory()
     arguments = case.forward_arguments()
     for label, graph, further in case.trials(arguments):
@@ -54,6 +67,17 @@ def verify(
         few = examples(forward, arguments, slice(count))
         derivatives = check_derivatives(case.program, few, generator(case.seed, "directions"))
     return trial.report(derivatives)
+
+
+def _outcome(subject: Subject, arguments: Arguments) -> list[Array] | EngineFailure:
+    try:
+        return subject.run(arguments)
+    except EngineFailure as failure:
+        return failure
+
+
+def _unseen(sight: Mapping[Node, float]) -> list[str]:
+    return [node.origin.path for node, moves in sight.items() if moves < 1]
 
 
 class _Trial:
@@ -79,32 +103,47 @@ class _Trial:
         return [replace(subject, sha256=module.sha256)]
 
     def examine(self, graph: Graph, arguments: Arguments, subjects: Sequence[Subject]) -> None:
+        abandoned = Event()
+
+        def watch(node: Node, operands: Sequence[Array]) -> None:
+            if abandoned.is_set():
+                raise CancelledError
+            self.coverage(node, operands)
+
         @cache
         def groups(dtype: DType) -> list[Group]:
-            plain = without_checksums(graph)
-            return grouped(plain, arguments, PRECISIONS[dtype], self.rng, self.coverage)
+            return grouped(without_checksums(graph), arguments, PRECISIONS[dtype], self.rng, watch)
 
-        runs = [self._run(subject, graph, arguments, groups) for subject in subjects]
+        def sight(dtype: DType) -> dict[Node, float]:
+            return self._looked(group.judge for group in groups(dtype))
+
+        # Compiling leaves Python idle, so the denotation is evaluated meanwhile.
+        with ThreadPoolExecutor(1, "netc-denotation") as thread:
+            try:
+                denoting = thread.submit(sight, self.case.dtype)
+                outcomes = [_outcome(subject, arguments) for subject in subjects]
+                seen = denoting.result()
+            except BaseException:
+                abandoned.set()
+                raise
+        each = zip(subjects, outcomes, strict=True)
+        runs = [self._run(subject, values, graph, arguments, groups) for subject, values in each]
         self.runs += runs
-        loosest = "tf32" if any(run.precision == "tf32" for run in runs) else self.case.dtype
-        for group in groups(loosest):
-            if not self.sight or self._unseen():
-                self._look(group.judge)
+        self.sight = sight("tf32") if any(run.precision == "tf32" for run in runs) else seen
 
     def _run(
         self,
         subject: Subject,
+        values: list[Array] | EngineFailure,
         graph: Graph,
         arguments: Arguments,
         groups: Callable[[DType], list[Group]],
     ) -> Run:
         dtype, code = self.case.dtype, subject.code
         run = Run(subject.target, subject.path, subject.sha256, dtype)
-        try:
-            values = subject.run(arguments)
-        except EngineFailure as failure:
-            self.doubts.append(f"{run.target} {run.path} has no results to judge: {failure}")
-            return replace(run, failure=str(failure))
+        if isinstance(values, EngineFailure):
+            self.doubts.append(f"{run.target} {run.path} has no results to judge: {values}")
+            return replace(run, failure=str(values))
 
         judgement = judged(groups(dtype), values)
         if code and dtype == "f32":
@@ -154,24 +193,28 @@ class _Trial:
             else:
                 self.notes.append(f"{said}, and shows only where the rate is an argument")
 
-    def _look(self, judge: Judge) -> None:
-        """Note how well this group of examples shows each layer."""
+    def _looked(self, judges: Iterable[Judge]) -> dict[Node, float]:
+        """The sight so far, with that of as many groups as it takes to see every layer."""
+        sight = dict(self.sight)
+        for judge in judges:
+            if not sight or _unseen(sight):
+                sight |= {x: max(moves, sight.get(x, 0)) for x, moves in self._look(judge).items()}
+        return sight
+
+    def _look(self, judge: Judge) -> dict[Node, float]:
+        """How well this group of examples shows each layer."""
         forward = self.case.forward_graph()
         if not any(x.role in ("output", "loss") for x in judge.graph.results):
             judge = Judge(forward, judge.arguments, judge.precision, self.rng)
         each = zip(judge.graph.results, judge.cell_tolerances, strict=True)
         tolerances = {r.name: t for r, t in each if r.role in ("output", "loss")}
         graph = judge.graph if self.case.mode == "infer" else forward
-        for node, moves in sensitivities(graph, judge.arguments, tolerances, self.rng).items():
-            self.sight[node] = max(moves, self.sight.get(node, 0))
-
-    def _unseen(self) -> list[str]:
-        return [node.origin.path for node, moves in self.sight.items() if moves < 1]
+        return sensitivities(graph, judge.arguments, tolerances, self.rng)
 
     def report(self, derivatives: Sequence[Row]) -> Report:
         case, foreign, facts = self.case, self.case.foreign, self.facts
         notes = self.notes
-        if unseen := self._unseen():
+        if unseen := _unseen(self.sight):
             self.doubts.append(
                 f"the result is blind to {some(unseen)}: under these weights and inputs, "
                 "an error as large as the layer's own output would pass"

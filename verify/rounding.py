@@ -4,7 +4,7 @@ docs/verification.md derives these sizes. They come from the graph as written an
 the denotation, never from a device.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import sqrt
 
@@ -99,21 +99,23 @@ def is_sum(node: Node) -> bool:
 
 
 class Noise:
-    """Errors of unit variance that are a function of the value, as real rounding errors are.
+    """Errors that are a function of the value, as real rounding errors are.
 
     So equal values stay equal, and the errors over a blank stretch of image don't average out.
     """
 
-    def __init__(self, value: Array, size: Array) -> None:
+    def __init__(self, value: Array, size: Array, unit: float) -> None:
+        """Their standard deviation is `size` × `unit`, or none where that is not finite."""
         self._keys = value.astype(np.float32).view(np.int32)
-        self._scale = size * (sqrt(3) / 2**31)
+        self._scale = size * (unit * sqrt(3) / 2**31)
+        if not np.isfinite(self._scale.max()):
+            np.nan_to_num(self._scale, copy=False, posinf=0)
 
-    def draw(self, key: Array) -> Array:
-        """A key is two random int32, which choose the function."""
-        salt, factor = key
-        hashed = self._keys ^ salt
-        hashed *= factor | np.int32(1)
-        return hashed * self._scale
-
-    def added(self, copies: Sequence[Array], keys: Array) -> list[Array]:
-        return [x + self.draw(key) for x, key in zip(copies, keys, strict=True)]
+    def added(self, copies: Iterable[Array], keys: Array) -> list[Array]:
+        """To each copy, by the function that its key of two random int32 chooses."""
+        noisy: list[Array] = []
+        for copy, (salt, factor) in zip(copies, keys, strict=True):
+            hashed = self._keys ^ salt
+            hashed *= factor | np.int32(1)
+            noisy.append(hashed * self._scale + copy)
+        return noisy
