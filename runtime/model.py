@@ -49,6 +49,8 @@ DOTS_BY_ONEDNN = {
 }
 """On x86-64. oneDNN packs weights faster than YNNPACK, which is the better at sharing out a dot."""
 HUGE_PRODUCT = 1 << 28
+RUN_ONCE = {"xla_backend_optimization_level": 0}
+"""Optimising the machine code takes longer than one run would gain."""
 
 
 class Model:
@@ -231,6 +233,8 @@ class Model:
         shared_out = device == self.device and self._mean_product * batch >= HUGE_PRODUCT
         if (device.platform, platform.machine()) == ("cpu", "x86_64") and not shared_out:
             options = options | DOTS_BY_ONEDNN
+        if stage is self._stages.bind and device.platform == "cpu":
+            options = options | RUN_ONCE
         return Executable(text, device, options=options, scratch=len(scratch))
 
     def _bound_on(self, device: Device) -> Values:

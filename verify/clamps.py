@@ -18,8 +18,9 @@ from .tiles import tile_size, tiles
 
 _NUDGE = 0.05
 """How far a channel may move to clear its kinks, in standard deviations of the layer."""
-_NEAREST = 1 << 12
-"""Among how many cells nearest a kink it seeks a gap. The widest grows only as the logarithm."""
+_NEAREST, _NEAREST_EACH = 1 << 17, 64
+"""Among how many cells nearest a kink a layer seeks its gaps, and each channel at least. The widest
+gap grows only with the logarithm of their number."""
 
 
 def clamp_of(node: Node) -> tuple[Node, float] | None:
@@ -153,9 +154,10 @@ def _clearing(parts: Iterable[Array], kinks: list[float]) -> Array | None:
         count, total = count + channels.size, total + float(channels.sum())
         squares += float(np.vdot(channels, channels))
         bad += (threshold - channels for threshold in kinks)
-        if sum(x.shape[1] for x in bad) > 2 * _NEAREST:
+        kept = max(_NEAREST // len(channels), _NEAREST_EACH)
+        if sum(x.shape[1] for x in bad) > 2 * kept:
             moves = np.hstack(bad)
-            nearest = np.abs(moves).argpartition(_NEAREST - 1, axis=1)[:, :_NEAREST]
+            nearest = np.abs(moves).argpartition(kept - 1, axis=1)[:, :kept]
             bad = [np.take_along_axis(moves, nearest, axis=1)]
             reach = np.abs(bad[0][:, -1:])
     deviation = sqrt(abs(squares - total * total / count) / count)
