@@ -146,6 +146,22 @@ def test_a_draft_transposes_a_square_pointwise_kernel():
     assert '"conv.weight", transpose = [2, 3, 1, 0]' in net.draft_binding(text)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_draft_lays_a_square_matrix_as_the_others_lie(tmp_path, transposed):
+    """Transposed, this is the signature that PyTorch's exports have."""
+    net = netc.loads("net n(x: [6]) { x |> dense(4) |> tanh |> dense(4) }")
+
+    def forward(states, x):
+        first, second = (w.T if transposed else w for w in states[::2])
+        return jax.numpy.tanh(x @ first + states[1]) @ second + states[3]
+
+    shapes = [x.type.shape[:: -1 if transposed else 1] for x in net.weights]
+    *states, x = (jax.ShapeDtypeStruct(shape, "float32") for shape in [*shapes, (3, 6)])
+    text = jax.export.export(jax.jit(forward))(states, x).mlir_module()
+    (tmp_path / "b.toml").write_text(net.draft_binding(text))
+    assert net.verify(module=text, binding=tmp_path / "b.toml").ok
+
+
 def test_a_flattened_image_is_accepted():
     assert NET.verify(module=foreign.by_name(images=spec(3, 72))).ok
 

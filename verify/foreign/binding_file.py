@@ -3,6 +3,7 @@
 import json
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
 from math import prod
@@ -105,7 +106,10 @@ def draft(module: Foreign, graph: Graph) -> str:
 def _section(
     key: str, slots: Sequence[Slot], types: Mapping[str, Type], batch: int
 ) -> Iterator[str]:
-    """A slot gets its namesake, or else the next free value of its shape in some layout."""
+    """A slot gets its namesake, or else the next free value of its shape in some layout.
+
+    A weight that fits either way, as a square matrix does, lies as most others of its rank do.
+    """
     named = namesakes(slots, list(types))
     free = [name for name in types if name not in named]
 
@@ -113,12 +117,22 @@ def _section(
         real = slot.dtype if slot.dtype.kind == "f" else float
         return _layout(types[name], batch, slot) if holds(slot, types[name], real) else None
 
-    yield f"{key} = ["
-    for number, (slot, name) in enumerate(zip(slots, named, strict=True)):
-        if not name and (name := next((x for x in free if layout(x, slot) is not None), "")):
-            place = free.index(name)
+    for number, slot in enumerate(slots):
+        fitting = (x for x in free if layout(x, slot) is not None)
+        if not named[number] and (name := next(fitting, "")):
+            named[number], place = name, free.index(name)
             free = free[place + 1 :] + free[:place]
+    pairs = list(zip(named, slots, strict=True))
+    weights = [(types[x], slot) for x, slot in pairs if x and not types[x].per_example]
+    votes = Counter[int]()  # by rank: how many more weights fit only when moved than only as is
+    for type, slot in weights:
+        votes[type.rank] += _fits_moved(type, slot) - (type.shape == slot.shape)
+
+    yield f"{key} = ["
+    for number, (name, slot) in enumerate(pairs):
         order = name and layout(name, slot)
+        if order == () and votes[types[name].rank] > 0 and _fits_moved(types[name], slot):
+            order = _usual(types[name])
         entry = f"value = {json.dumps(name or _UNKNOWN, ensure_ascii=False)}"
         entry += f", transpose = {list(order)}" if order else ""
         yield f"  {{ {entry} }},".ljust(72) + f"  # {number}: {slot} {slot.name}".rstrip()
@@ -133,7 +147,18 @@ def _layout(type: Type, batch: int, slot: Slot) -> Axes | None:
     # Moved axes come before merged ones: [1, 1, n, n] is a reshape of a 1×1 kernel only by chance.
     if shape == slot.shape or sorted(shape) != sorted(slot.shape) or rank > 8:
         return () if Link().fits(shape, slot) else None
-    channels_last = (0, *range(2, rank), 1) if type.per_example else (*range(2, rank), 1, 0)
     return next(
-        x for x in (channels_last, *permutations(range(rank))) if sizes(shape, x) == slot.shape
+        x for x in (_usual(type), *permutations(range(rank))) if sizes(shape, x) == slot.shape
     )
+
+
+def _usual(type: Type) -> Axes:
+    """Channels last, which for a matrix is its transpose."""
+    if type.per_example:
+        return 0, *range(2, type.rank + 1), 1
+    return *range(2, type.rank), 1, 0
+
+
+def _fits_moved(weight: Type, slot: Slot) -> bool:
+    movable = weight.rank > 1 and not weight.per_example
+    return movable and sizes(weight.shape, _usual(weight)) == slot.shape
