@@ -25,9 +25,6 @@ MOST_SHIFTS = 128
 """Beyond so many taps, a loop with a term for each takes too long to compile."""
 NARROW = 16
 """Up to so many channels fill only one vector register."""
-WIDE = 128
-MOST_STACKED = 8
-"""XLA:CPU fuses no longer concatenation with the slices that it joins."""
 
 
 def rewrite_convs(graph: Graph, rule: Callable[[Convolution, Node, Node], Node | None]) -> Graph:
@@ -37,7 +34,7 @@ def rewrite_convs(graph: Graph, rule: Callable[[Convolution, Node, Node], Node |
     return rewrite(graph, on_convs)
 
 
-def _taps(x: Node, window: Window) -> list[Node]:
+def taps_of(x: Node, window: Window) -> list[Node]:
     """For each tap, the cell that it reads at each position of the window."""
     source = padded(x, window.padding)
     if window.taps > 1:  # or XLA reads the middle tap from x, and computes x a second time for it
@@ -56,7 +53,7 @@ def pointwise_as_dot(graph: Graph) -> Graph:
         match op:
             case p.Conv():
                 matrix = b.reshape(other, other.shape[-2:])
-                return p.Dot((channels, (0,)))(*_taps(x, window), matrix)
+                return p.Dot((channels, (0,)))(*taps_of(x, window), matrix)
             case p.ConvInputAdjoint(_, cells):
                 matrix = b.transpose(b.reshape(other, other.shape[-2:]), (1, 0))
                 x = p.Dot((channels, (0,)))(x, matrix)
@@ -65,43 +62,13 @@ def pointwise_as_dot(graph: Graph) -> Graph:
                     x = padded(x, [(-low, cells[axis] + low - x.shape[axis])], axis)
                 return x
             case p.ConvKernelAdjoint():
-                matrix = _outer_sum(_taps(x, window)[0], other)
+                matrix = outer_sum(taps_of(x, window)[0], other)
                 return b.reshape(matrix, window.size + matrix.shape)
 
     return rewrite_convs(graph, rule)
 
 
-def wide_as_dot(graph: Graph) -> Graph:
-    """An ungrouped conv with many output channels is a matrix product with its image's patches.
-
-    So is its kernel adjoint. Beside so many products, laying the patches out costs little.
-    """
-
-    def rule(op: Convolution, x: Node, other: Node) -> Node | None:
-        window, outer = conv_of(op).window, other.shape[-1]
-        wide = outer >= WIDE and x.shape[-1] >= NARROW and max(window.size) <= MOST_STACKED
-        if isinstance(op, p.ConvInputAdjoint) or conv_of(op).groups > 1 or not wide:
-            return None
-        patches = _patches(x, window)
-        if isinstance(op, p.Conv):
-            return p.Dot(((window.rank,), (0,)))(
-                patches, b.reshape(other, (patches.shape[-1], outer))
-            )
-        return b.reshape(_outer_sum(patches, other), (*window.size, x.shape[-1], outer))
-
-    return rewrite_convs(graph, rule)
-
-
-def _patches(x: Node, window: Window) -> Node:
-    """[..space, c] gives [..positions, taps × c]."""
-    rank, positions = window.rank, window.output(x.shape[:-1])
-    parts = [b.reshape(tap, (*positions, *[1] * rank, x.shape[-1])) for tap in _taps(x, window)]
-    for axis, size in reversed(list(enumerate(window.size, rank))):
-        parts = [p.Concat(axis)(*parts[at : at + size]) for at in range(0, len(parts), size)]
-    return b.reshape(parts[0], (*positions, window.taps * x.shape[-1]))
-
-
-def _outer_sum(x: Node, y: Node) -> Node:
+def outer_sum(x: Node, y: Node) -> Node:
     space, widths = tuple(range(x.rank - 1)), (x.shape[-1], y.shape[-1])
     if x.type.per_example and space[1:] and (min(widths) == 1 or max(widths) < 4):
         # XLA:CPU adds so thin a product's terms one by one, and equal terms all round one way.
@@ -132,7 +99,7 @@ def depthwise_as_shifts(graph: Graph) -> Graph:
                 x, kernel, sliding = _by_phases(x, other, window, space)
                 return _interleaved(_weighted_shifts(x, kernel, sliding, window.stride), space)
             case p.ConvKernelAdjoint():
-                sums = [_sum_over_space(tap * other) for tap in _taps(x, window)]
+                sums = [_sum_over_space(tap * other) for tap in taps_of(x, window)]
                 return b.reshape(p.Concat(0)(*sums), (*window.size, 1, groups))
 
     return rewrite_convs(graph, rule)
@@ -153,7 +120,7 @@ def _weighted_shifts(x: Node, kernel: Node, window: Window, phases: Shape) -> No
         cells = b.broadcast(tap, shape, other_axes(len(shape), phase_axes))
         return cells * b.broadcast(weights, shape, (*phase_axes, len(shape) - 1))
 
-    return Fence()(b.total(term(*each) for each in enumerate(_taps(x, window))))
+    return Fence()(b.total(term(*each) for each in enumerate(taps_of(x, window))))
 
 
 def _sum_over_space(terms: Node) -> Node:

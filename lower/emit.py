@@ -12,6 +12,7 @@ from . import hlo
 from .emit_conv import convolution
 from .hlo import Value
 from .primitives import (
+    AllRows,
     CarelessMaximum,
     ChannelsLast,
     Embedded,
@@ -149,6 +150,8 @@ class Emitter:
                 return hlo.reduce([x], [-inf], _shifted(axes, lead), _maximum)[0]
             case FusedSum(axis):
                 return hlo.reduce([x], [0], (axis + lead,), _add_in_place)[0]
+            case AllRows():
+                return hlo.as_matrix(x)
             case OuterSum():
                 a, b = (hlo.as_matrix(each) for each in operands)
                 return hlo.dot(a, b, ((0,), (0,)), ((), ()), arithmetic)

@@ -13,6 +13,8 @@ from .primitives import CarelessMaximum, ChannelsLast, Fence, FusedSum, Stored
 
 SMALLEST_STORED = 1024
 MOST_FUSED_ROWS = 16
+MOST_UNROLLED = 32
+TRANSCENDENTAL = tuple(map(p.Unary, ("sigmoid", "tanh", "erf", "exp")))
 _FUSED = (
     ELEMENTWISE | p.Reshape | p.Transpose | p.Broadcast | p.Replicate | p.Pad | p.Reverse | Fence
 )
@@ -44,6 +46,29 @@ def store_costly_values(graph: Graph) -> Graph:
                 stored.add(node)
             arrays[node] = frozenset([node]) if node in stored else read
     return rewrite(graph, lambda node, old: Stored()(node) if old in stored else None)
+
+
+def store_before_padding(graph: Graph) -> Graph:
+    """Store a narrow image that comes of a transcendental function, by rows, and then pad it.
+
+    LLVM unrolls a loop over so few channels, and then computes the function for one at a time.
+    """
+    slow: set[Node] = set()
+    for node in graph.nodes:
+        inherits = isinstance(node.op, ELEMENTWISE) and not slow.isdisjoint(node.operands)
+        if node.type.per_example and (inherits or node.op in TRANSCENDENTAL):
+            slow.add(node)
+
+    def rule(node: Node, old: Node) -> Node | None:
+        if not isinstance(node.op, p.Pad) or old.operands[0] not in slow:
+            return None
+        (x,) = node.operands
+        if x.rank < 3 or x.shape[-1] > MOST_UNROLLED or x.type.size < SMALLEST_STORED:
+            return None
+        rows = b.reshape(x, (*x.shape[:-2], x.shape[-2] * x.shape[-1]))
+        return node.op(b.reshape(Stored()(rows), x.shape)) if x.type.kind == REAL else None
+
+    return rewrite(graph, rule)
 
 
 def centre_inside_sums(graph: Graph) -> Graph:

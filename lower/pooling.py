@@ -5,7 +5,8 @@
 
 from collections.abc import Iterator
 from functools import reduce
-from math import inf
+from itertools import product
+from math import inf, prod
 
 from ..graph import build as b
 from ..graph import primitives as p
@@ -130,3 +131,40 @@ def _overlaid(x: Node, axis: int, window: Window, cells: int) -> Node:
     covered = x.shape[axis] * width
     x = b.reshape(x, spliced(x.shape, axis, covered, count=2))
     return padded(x, [(-low, cells + low - covered)], axis)
+
+
+def overlaps_by_phases(graph: Graph) -> Graph:
+    """The gradient of a strided max-pool with small windows that overlap, as a single loop.
+
+    Cell m·stride + a is read by the windows m − u, as their tap u·stride + a. It adds up the
+    cotangents of those that chose that tap, and nothing holds a cell for each tap of each window.
+    """
+
+    def rule(node: Node, _: Node) -> Node | None:
+        if not isinstance(node.op, p.PoolAdjoint) or len(node.operands) < 2:
+            return None
+        window, space, (y, choice) = node.op.window, node.op.space, node.operands
+        shifts = [-(-size // by) for size, by in zip(window.size, window.stride, strict=True)]
+        plain = window.rank == y.rank and set(window.dilation) == {1}
+        if not plain or window.taps > MOST_SHIFTS or not 1 < prod(shifts) < window.taps:
+            return None
+        moves = [n + count - 1 for n, count in zip(y.shape, shifts, strict=True)]
+        shape = tuple(n for pair in zip(moves, window.stride, strict=True) for n in pair)
+        cells, phases = (tuple(range(first, len(shape), 2)) for first in (0, 1))
+        numbers = b.reshape(p.Convert()(p.Iota(window.taps)()), window.size)
+
+        def term(*shift: int) -> Node:
+            edges = [(u, count - 1 - u) for u, count in zip(shift, shifts, strict=True)]
+            axes = zip(shift, window.stride, window.size, strict=True)
+            taps = padded(numbers, [(-u * by, (u + 1) * by - size) for u, by, size in axes], 0, -1)
+            chosen, shifted = (
+                b.broadcast(padded(x, edges), shape, cells) for x in (p.Convert()(choice), y)
+            )
+            return b.select(b.compare("eq", chosen, b.broadcast(taps, shape, phases)), shifted, 0)
+
+        x = b.total(term(*shift) for shift in product(*map(range, shifts)))
+        x = b.reshape(x, tuple(n * by for n, by in zip(moves, window.stride, strict=True)))
+        axes = zip(window.padding, space, x.shape, strict=True)
+        return padded(x, [(-low, n + low - covered) for (low, _), n, covered in axes])
+
+    return rewrite(graph, rule)

@@ -119,6 +119,16 @@ class OuterSum(Primitive):
 
 
 @dataclass(frozen=True)
+class AllRows(Primitive):
+    """The rows [..at, i] of a batch of so many examples, as the one matrix that a dot reads."""
+
+    batch: int
+
+    def infer(self, x: Type) -> Type:
+        return Type((self.batch * x.size // x.shape[-1], x.shape[-1]))
+
+
+@dataclass(frozen=True)
 class FusedSum(Primitive):
     """A sum over one short axis, which XLA:CPU computes in the same loop as its terms."""
 

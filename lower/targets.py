@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from ..graph.graph import Graph
 from ..graph.options import Target
-from . import convolutions, fusion, gpu, pooling
+from . import convolutions, fusion, gpu, patches, pooling
 from .checksums import fuse_checksums
 from .folding import fold_affine
 from .layout import channels_last, sink_reshapes, sink_transposes
 from .simplify import round_before_maximum, simplify
 from .sums import factor_sums
+from .thin import thin_as_loops
 from .winograd import winograd
 
 Rewrite = Callable[[Graph], Graph]
@@ -40,19 +41,23 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         convolutions.pointwise_as_dot,
         convolutions.depthwise_as_shifts,
         winograd,
-        convolutions.wide_as_dot,
+        patches.conv_as_dot,
+        patches.kernel_adjoint_as_dot,
         convolutions.adjoints_as_convs,
         winograd,  # on the input adjoints, which are convs by now
-        convolutions.wide_as_dot,
+        patches.conv_as_dot,
+        thin_as_loops,
         convolutions.pair_columns,
         sink_transposes,
         sink_reshapes,
+        pooling.overlaps_by_phases,
         pooling.expand_gradients,
         pooling.pool_as_shifts,
         simplify,
         fusion.maximum_by_library,
         fusion.centre_inside_sums,
         fusion.fence_products_under_sums,
+        fusion.store_before_padding,
         fusion.store_costly_values,
         fuse_checksums,
     ),

@@ -14,7 +14,7 @@ from ..graph.node import Node
 from ..graph.window import Window
 from .arrange import padded, sliced, spliced
 from .convolutions import rewrite_convs
-from .primitives import Convolution, Fence, conv_of
+from .primitives import Convolution, Fence
 
 Matrix = Sequence[Sequence[float]]
 
@@ -29,32 +29,21 @@ FEWEST_POSITIONS = 100
 
 
 def winograd(graph: Graph) -> Graph:
-    """For an ungrouped 3×3 conv of stride and dilation 1, wide and large enough to gain.
+    """For an ungrouped 3×3 conv of stride and dilation 1, wide and large enough to gain."""
 
-    Its kernel adjoint is the adjoint of the same formula. Its input adjoint is such a conv itself.
-    """
-
-    def rule(op: Convolution, x: Node, other: Node) -> Node | None:
-        window = conv_of(op).window
-        plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-        if not plain or conv_of(op).groups > 1 or not x.type.per_example:
+    def rule(op: Convolution, x: Node, kernel: Node) -> Node | None:
+        if not isinstance(op, p.Conv) or op.groups > 1 or not x.type.per_example:
             return None
-        (height, width), inner, outer = window.output(x.shape[:2]), x.shape[2], other.shape[-1]
+        window, (inner, outer) = op.window, kernel.shape[-2:]
+        if (window.size, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1)):
+            return None
+        height, width = window.output(x.shape[:2])
         if inner * outer < FEWEST_CHANNELS * (inner + outer) or height * width < FEWEST_POSITIONS:
             return None
-        even = [(0, height % 2), (0, width % 2)]
-        patch = (0, 1), (0, 1)
-        match op:
-            case p.Conv():
-                kernel = b.reshape(_into_patches(G, other), (4, 4, inner, outer))
-                products = p.Dot(((4,), (2,)), patch)(_image(x, window, even), kernel)
-                return sliced(_from_patches(A, products), [slice(height), slice(width)])
-            case p.ConvKernelAdjoint():
-                over_patches = p.Dot(((2, 3), (2, 3)), patch, over_batch=True)
-                sums = over_patches(_image(x, window, even), _into_patches(A, padded(other, even)))
-                return _from_patches(G, b.reshape(sums, (4, 4, 1, 1, inner, outer)))
-            case _:
-                return None
+        image = _image(x, window, [(0, height % 2), (0, width % 2)])
+        kernel = b.reshape(_into_patches(G, kernel), (4, 4, inner, outer))
+        products = p.Dot(((4,), (2,)), ((0, 1), (0, 1)))(image, kernel)
+        return sliced(_from_patches(A, products), [slice(height), slice(width)])
 
     return rewrite_convs(graph, rule)
 

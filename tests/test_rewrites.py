@@ -13,7 +13,8 @@ from netc.graph.window import Window
 from netc.lower import lower
 from netc.lower.folding import fold_affine
 from netc.lower.layout import sink_transposes
-from netc.lower.primitives import ChannelsLast, ExchangedKernelAdjoint, Fence, Stored
+from netc.lower.primitives import ChannelsLast, ExchangedKernelAdjoint, Fence, OuterSum, Stored
+from netc.lower.pooling import overlaps_by_phases
 from netc.lower.simplify import simplify
 from netc.lower.stages import split, tile_size
 from netc.lower.sums import factor_sums
@@ -252,7 +253,7 @@ def test_a_strided_stem_reads_its_columns_as_channels():
 
 
 def test_dense_adjoints_become_plain_convs():
-    graph = with_gradients(conv(example("x", 20, 7, 7), 18, window((3, 3), 2, padding=(1, 1))))
+    graph = with_gradients(conv(example("x", 20, 7, 7), 18, window((3, 3), [1, 2], padding=(1, 1))))
     for x in ops(optimise(graph, "cpu"), ChannelsLast):
         assert isinstance(x.op, ExchangedKernelAdjoint) or isinstance(x.op.op, p.Conv)
     assert_keeps_meaning(graph)
@@ -261,10 +262,10 @@ def test_dense_adjoints_become_plain_convs():
 @pytest.mark.parametrize(
     ("space", "padding"), [((10, 12), (1, 1)), ((13, 15), (0, 0)), ((11, 8), [(2, 0), (3, 1)])]
 )
-def test_a_wide_3x3_conv_and_its_adjoints_take_16_products_for_4_outputs(space, padding):
+def test_a_wide_3x3_conv_and_its_input_adjoint_take_16_products_for_4_outputs(space, padding):
     graph = with_gradients(conv(example("x", 64, *space), 72, window((3, 3), padding=padding)))
     tuned = optimise(graph, "cpu")
-    assert [x.shape[:2] for x in ops(tuned, p.Dot)].count((4, 4)) >= 2
+    assert [x.shape[:2] for x in ops(tuned, p.Dot)].count((4, 4)) == 1 + (min(space) > 8)
     assert_keeps_meaning(graph)
 
 
@@ -282,6 +283,63 @@ def test_a_conv_with_many_output_channels_is_a_product_with_patches(seed):
     y = conv((weight if seed == 3 else example)("x", 16, *space), 128, sliding)
     assert not ops(optimise(graph_of(y), "cpu"), ChannelsLast)
     assert_keeps_meaning(with_gradients(y))
+
+
+@pytest.mark.parametrize(
+    ("channels", "sliding", "widths"),
+    [
+        (24, SAME, (3 * 20, 3 * 24)),
+        (24, window((5, 2), [1, 2], [2, 1], [(0, 3), (1, 0)]), (5 * 20, 2 * 24)),
+        (24, window((3, 3), 2, padding=(1, 1)), (20, 9 * 24)),
+        (3, window((7, 7), 2, padding=(3, 3)), (20, 49 * 3)),
+    ],
+)
+def test_a_kernel_adjoint_is_one_product_of_the_fewest_copies(channels, sliding, widths):
+    graph = with_gradients(conv(example("x", channels, 30, 24), 20, sliding))
+    assert [x.shape for x in ops(optimise(graph, "cpu"), OuterSum)] == [widths]
+    assert_keeps_meaning(graph)
+
+
+@pytest.mark.parametrize(
+    ("channels", "sliding"),
+    [(3, SAME), (4, window((3, 2), 2, 2, [(1, 2), (0, 3)])), (24, window((1, 1)))],
+)
+def test_a_product_of_few_terms_on_many_rows_is_a_loop(channels, sliding):
+    def of(side):
+        return graph_of(conv(example("x", channels, side, side), 16, sliding))
+
+    assert not ops(optimise(of(67), "cpu"), ChannelsLast | p.Dot)
+    assert ops(optimise(of(8), "cpu"), ChannelsLast | p.Dot)
+    assert_keeps_meaning(of(67))
+
+
+@pytest.mark.parametrize(
+    "sliding",
+    [
+        window((3, 3), 2, padding=(1, 1)),
+        window((3, 3), 2),
+        window((4, 3), [3, 1], padding=[(0, 3), (2, 0)]),
+        window((2, 5), [3, 2], padding=[(1, 0), (0, 1)]),
+    ],
+)
+def test_overlapping_maxima_hand_back_their_cotangents_by_phases(sliding):
+    y = p.Pool("max", sliding)(b.transpose(example("x", 8, 10, 2), (2, 0, 1)))
+    graph = with_gradients(p.Pool("max", sliding)(example("x", 8, 10)))
+    assert not ops(overlaps_by_phases(graph), p.PoolAdjoint)
+    for each in graph, with_gradients(y):
+        assert_keeps_meaning(
+            each, draw=lambda shape: np.random.default_rng(0).integers(-3, 1, shape) * 1.0
+        )
+
+
+def test_a_narrow_image_is_stored_between_a_sigmoid_and_its_padding():
+    def of(channels):
+        x = b.unary("sigmoid", b.transpose(example("x", 12, 12, channels), (2, 0, 1)))
+        return graph_of(conv(x, channels, SAME, groups=channels))
+
+    assert [x.shape for x in ops(optimise(of(32), "cpu"), Stored)] == [(12, 12 * 32)]
+    assert not ops(optimise(of(48), "cpu"), Stored)
+    assert_keeps_meaning(of(32))
 
 
 def test_the_bias_and_the_relu_of_a_narrow_conv_work_on_pairs_of_columns():
