@@ -8,7 +8,8 @@
 import os
 import pickle
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
 from functools import cache, partial
 from pathlib import Path
@@ -98,6 +99,10 @@ def aligned(array: Array) -> Array:
     """
     if array.nbytes < 1 << 16 or (array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0):
         return array
+    return aligned_copy(array)
+
+
+def aligned_copy(array: Array) -> Array:
     memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
     moved = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
@@ -174,15 +179,21 @@ class Executable:
 
     def launch(self, values: Sequence[Array | Buffer]) -> list[Buffer]:
         """Start a run, and don't wait for it."""
+        with self.lend(values) as results:
+            return results[len(self._scratch) :]
+
+    @contextmanager
+    def lend(self, values: Sequence[Array | Buffer]) -> Generator[list[Buffer]]:
+        """Start a run, whose scratch results too may be read until the block ends."""
         try:
             spare = self._spare.get_nowait()
         except Empty:
             spare = [np.empty(slot.shape, slot.dtype) for slot in self._scratch]
         with jax.enable_x64(True):
             results = self._compiled(*spare, *values)
+        yield results
         if spare:
             self._spare.put(results[: len(spare)])
-        return results[len(spare) :]
 
 
 class _Code(NamedTuple):

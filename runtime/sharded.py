@@ -21,7 +21,7 @@ from ..lower.targets import optimise
 from . import engine
 from .arrays import REAL_DTYPES
 from .engine import Array, Buffer, Device
-from .model import COMPILER_OPTIONS
+from .plan import compiler_options
 
 _AXIS = "batch"
 _WHOLE, _ROWS = PartitionSpec(), PartitionSpec(_AXIS)
@@ -91,7 +91,7 @@ class Sharded:
         ]
         with jax.enable_x64(True):
             if self._compiled is None:
-                options: Any = COMPILER_OPTIONS.get(self._team.devices[0].platform)
+                options: Any = compiler_options(self._team.devices[0])
                 self._compiled = self._call.lower(*buffers).compile(options)
             results, unanimous = self._compiled(*buffers)
         return results, bool(np.asarray(unanimous))

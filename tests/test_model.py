@@ -146,6 +146,15 @@ def test_a_run_is_right_in_the_memory_that_the_last_one_left(workspaces_for_all,
         assert_denotes(graph, arrays, run(*arrays.values()))
 
 
+def test_a_later_run_overwrites_no_result(three_cores, workspaces_for_all):
+    prepared = b.unary("exp", W)
+    graph = graph_of(prepared, X * prepared, b.batch_sum(X * prepared))
+    run = Model(graph, {}, dtype="f64")
+    calls = [draw(graph, batch, seed) for seed, batch in enumerate((4, 4, 13, 13, 4))]
+    for arrays, results in [(arrays, run(*arrays.values())) for arrays in calls]:
+        assert_denotes(graph, arrays, results)
+
+
 def test_a_model_refuses_what_it_cant_bind_or_run():
     with pytest.raises(NetcError, match="no shared argument called v, x"):
         Model(INDEPENDENT, {"x": np.zeros(1), "v": np.zeros(1)})
