@@ -3,6 +3,8 @@
 Layers take their weights in turn from the net's own list, so each peer runs the same numbers.
 """
 
+from functools import partial
+
 MOBILENET = [
     (1, 16, 1, 1),
     (6, 24, 2, 2),
@@ -30,15 +32,21 @@ def conv_bn(layers, x, size, stride=1, groups=1, padding=None):
     return layers.batch_norm(layers.conv(x, stride, padding, groups, bias=False))
 
 
-def mobilenetv2(layers, x):
-    def spatial(x, stride, groups):  # padded as SAME, on even sizes
-        return layers.relu6(conv_bn(layers, x, 3, stride, groups, (2 - stride, 1)))
+def mobilenetv2(layers, x, width=1, window=3):
+    def spatial(x, size, stride, groups):  # padded as SAME, on even sizes
+        padding = size // 2 + 1 - stride, size // 2
+        return layers.relu6(conv_bn(layers, x, size, stride, groups, padding))
 
-    x, channels = spatial(x, 2, 1), 32
-    for expansion, out, repeats, first_stride in MOBILENET:
+    def scaled(channels):
+        nearest = int(channels * width + 4) // 8 * 8
+        return nearest + 8 * (nearest < 0.9 * channels * width)
+
+    x, channels = spatial(x, 3, 2, 1), scaled(32)
+    for expansion, full, repeats, first_stride in MOBILENET:
+        out = scaled(full)
         for stride in [first_stride] + [1] * (repeats - 1):
             y = x if expansion == 1 else layers.relu6(conv_bn(layers, x, 1))
-            y = conv_bn(layers, spatial(y, stride, expansion * channels), 1)
+            y = conv_bn(layers, spatial(y, window, stride, expansion * channels), 1)
             x, channels = layers.add(x, y) if (stride, channels) == (1, out) else y, out
     return layers.dense(layers.mean(layers.relu6(conv_bn(layers, x, 1))))
 
@@ -118,7 +126,14 @@ def unet(layers, x):
     return layers.conv(x)
 
 
-NETS = {
+BUNDLED = {
     net.__name__: net
     for net in (mobilenetv2, cifar8, resnet18, efficientnet_b0, convnext_tiny, vit_tiny, gpt2, unet)
+}
+NETS = BUNDLED | {
+    "mobilenetv2_narrow": partial(mobilenetv2, width=0.75),
+    "mobilenetv2_5x5": partial(mobilenetv2, window=5),
+    "efficientnet_b0_160": efficientnet_b0,
+    "resnet18_160": resnet18,
+    "unet_wide": unet,
 }

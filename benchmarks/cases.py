@@ -2,14 +2,23 @@
 
 import pickle
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from architectures import NETS
+from architectures import BUNDLED
 
 RATE = 0.01
 CONSTS = {"gpt2": {"drop": 0}}
 """No two contenders would drop the same cells."""
+VARIANTS = {
+    "mobilenetv2_narrow": ("mobilenetv2", {"width = 1.0": "width = 0.75", "224;": "160;"}),
+    "mobilenetv2_5x5": ("mobilenetv2", {"t * c, 3,": "t * c, 5,"}),
+    "efficientnet_b0_160": ("efficientnet_b0", {"224;": "160;"}),
+    "resnet18_160": ("resnet18", {"224;": "160;"}),
+    "unet_wide": ("unet", {"[16, 32, 64]": "[24, 48, 96]", "128;": "96;"}),
+}
+"""Nets that no rule was tuned on: a bundled net, and the changes to its source."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class Case:
             case "check":
                 return ["netc check"]
         names = ["netc", "module", "jax", "torch"]
+        if self.net in VARIANTS and self.work == "infer":
+            return names + ["onnxruntime", "netc imported"] * (self.dtype == "f32")
         if not gpu and self.work == "infer":
             names += ["onnxruntime"] * (self.dtype == "f32") + ["netc run"]
         return names
@@ -52,7 +63,14 @@ class Case:
     def load(self):
         import netc
 
-        return netc.load(self.net, **CONSTS.get(self.net, {}))
+        if self.net not in VARIANTS:
+            return netc.load(self.net, **CONSTS.get(self.net, {}))
+        bundled, changes = VARIANTS[self.net]
+        text = files("netc.nets").joinpath(f"{bundled}.net").read_text(encoding="utf-8")
+        for old, new in changes.items():
+            assert text.count(old) == 1, f"{bundled} no longer has {old}"
+            text = text.replace(old, new)
+        return netc.loads(text)
 
 
 def _cases(net):
@@ -61,7 +79,8 @@ def _cases(net):
 
 
 CPU_CASES = [
-    *(case for net in NETS for case in _cases(net)),
+    *(case for net in BUNDLED for case in _cases(net)),
+    *(Case(net, work, 5) for net in VARIANTS for work in ("infer", "step")),
     Case("mobilenetv2", "denote", 1),
     Case("cifar8", "denote-grad", 128),
     Case("mobilenetv2", "compile", 1),

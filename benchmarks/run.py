@@ -31,6 +31,7 @@ CONTENDERS = {
     "netc check": ("with_commands", "check"),
     "netc compile": ("with_commands", "compile"),
     "netc run": ("with_commands", "run"),
+    "netc imported": ("with_netc", "imported"),
     "module": ("with_netc", "module"),
     "jax": ("with_jax", "entry"),
     "jax.export": ("with_commands", "export"),
@@ -45,7 +46,11 @@ SETTLE_SECONDS = 0.05
 """Between turns, so that the last contender's threads have stopped spinning."""
 SAMPLE = 1 << 20
 """Of a larger array, about so many elements are compared."""
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 32), "MALLOC_MMAP_THRESHOLD_": str(1 << 32)}
+KEEP_MEMORY = {
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 32),
+    "MALLOC_ARENA_MAX": "1",  # other threads' arenas keep no block over 64 MiB, as XLA's are
+}
 """glibc then keeps what is freed. Faulting it in afresh can triple PyTorch's time. netc's interface
 and command run without this, as a user would run them."""
 

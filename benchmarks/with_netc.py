@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from cases import RATE, Entry
 
-from netc.graph.optimizers import Optimizer
+from netc import Optimizer, import_onnx
 
 
 def interface(case, data, gpu):
@@ -29,6 +29,18 @@ def interface(case, data, gpu):
             return list(gradient(weights, data.inputs, data.targets).gradients.values())
 
     return Entry(run(), {"netc": run}, f"jax {version('jax')}")
+
+
+def imported(case, data, gpu):
+    """The very model that ONNX Runtime is given."""
+    from with_onnxruntime import model_of
+
+    path = data.folder / "model.onnx"
+    path.write_bytes(model_of(case, data).SerializeToString())
+    found = import_onnx(path)
+    model = found.net.compile(found.weights)
+    runs = {"netc, imported": lambda: model(data.inputs)}
+    return Entry([model(data.inputs)], runs, f"jax {version('jax')}")
 
 
 def module(case, data, gpu):

@@ -109,7 +109,7 @@ class Layers:
         return self.node("Clip", x, self.constant(0, np.float32), self.constant(6, np.float32))
 
 
-def entry(case, data, gpu):
+def model_of(case, data):
     layers = Layers(data)
     logits = NETS[case.net](layers, "inputs")
     read = {name for node in layers.nodes for name in node.input}
@@ -122,7 +122,11 @@ def entry(case, data, gpu):
         [numpy_helper.from_array(x, name) for name, x in layers.constants.items() if name in read],
     )
     opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9)
+
+
+def entry(case, data, gpu):
+    model = model_of(case, data)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     session = onnxruntime.InferenceSession(
