@@ -1,11 +1,10 @@
 """Checking the options that a caller chose."""
 
 from numbers import Integral
-from typing import get_args
 
 from ..graph.errors import NetcError
 from ..graph.optimizers import Method, Optimizer
-from ..graph.options import DType, Engine, Target
+from ..graph.options import DType, Engine, Target, choose
 
 
 def as_optimizer(choice: Optimizer | Method) -> Optimizer:
@@ -23,9 +22,3 @@ def whole(**options: tuple[object, int]) -> None:
     for name, (value, least) in options.items():
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
             raise NetcError(f"{name} must be a whole number of at least {least}, not {value!r}")
-
-
-def choose(**options: tuple[object, object]) -> None:
-    for name, (value, choices) in options.items():
-        if value not in get_args(choices):
-            raise NetcError(f"{name} can't be {value!r}: choose {', '.join(get_args(choices))}")

@@ -10,8 +10,8 @@ from ..graph.errors import NetcError
 from ..graph.graph import Graph
 from ..graph.modes import Mode
 from ..graph.optimizers import Method, Optimizer
-from ..graph.options import Batch, DType, Target
-from .choices import choose, whole
+from ..graph.options import Batch, DType, Target, choose
+from .choices import whole
 
 if TYPE_CHECKING:
     from ..lower import Module

@@ -16,11 +16,12 @@ from ..graph.errors import NetcError
 from ..graph.graph import Graph, declaration
 from ..graph.modes import Mode
 from ..graph.optimizers import Method, Optimizer
+from ..graph.options import choose
 from ..graph.origin import is_under
 from ..graph.primitives import Argument
 from ..graph.program import Program
 from . import drawing, lowering, running, summary, training, verifying
-from .choices import as_optimizer, choose, whole
+from .choices import as_optimizer, whole
 from .photos import read_photos
 from .weights import configured_for, load_weights, open_weights, save_weights
 

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, cast
 from ..graph.errors import NetcError
 from ..graph.modes import objective
 from ..graph.optimizers import Method, Optimizer
-from ..graph.options import DType
+from ..graph.options import DType, choose
 from ..graph.origin import is_under
 from ..graph.text import text_of
 from ..train.settings import BATCH, Cluster, Schedule, Settings
-from .choices import as_optimizer, choose, whole
+from .choices import as_optimizer, whole
 
 if TYPE_CHECKING:
     from ..convert.fitting import LoadedWeights

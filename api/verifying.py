@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal
 from ..graph.errors import NetcError
 from ..graph.modes import Mode
 from ..graph.optimizers import Method, Optimizer
-from ..graph.options import DType, Target
-from .choices import as_optimizer, check_running, choose, whole
+from ..graph.options import DType, Target, choose
+from .choices import as_optimizer, check_running, whole
 
 if TYPE_CHECKING:
     from ..convert.fitting import LoadedWeights

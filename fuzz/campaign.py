@@ -13,12 +13,11 @@ from threading import Event, Lock
 from time import monotonic
 from typing import get_args
 
-from ..api.choices import choose
 from ..api.verifying import Engine
 from ..graph.errors import NetcError
 from ..graph.modes import Mode
 from ..graph.optimizers import Optimizer
-from ..graph.options import Target
+from ..graph.options import Target, choose
 from ..runtime.child import Child, Crash
 from ..runtime.files import make_folder, write_atomically
 from ..runtime.isolated import Isolated

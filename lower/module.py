@@ -1,11 +1,10 @@
 """`lower`: a graph as a StableHLO module, for one batch size, target and type of real."""
 
 from dataclasses import dataclass, field
-from typing import get_args
 
 from ..graph.errors import NetcError
 from ..graph.graph import Graph
-from ..graph.options import Batch, DType, Target
+from ..graph.options import Batch, DType, Target, choose
 from . import assemble, hlo
 from .bytecode import DEFAULT_VERSION, portable_artifact
 from .stages import split, tile_size
@@ -32,7 +31,7 @@ class Module:
 def lower(
     graph: Graph, *, batch: Batch, target: Target = "portable", dtype: DType = "f32"
 ) -> Module:
-    check_options(target, dtype)
+    choose(target=(target, Target), dtype=(dtype, DType))
     size = _size(graph, batch)
     tuned = optimise(graph, target)
     if batch == "any" and target != "gpu" and tuned.independent:
@@ -57,9 +56,3 @@ def _size(graph: Graph, batch: Batch) -> int:
     if batch > _LARGEST_BATCH:
         raise NetcError(f"a batch can have up to {_LARGEST_BATCH:,} examples, not {batch:,}")
     return batch
-
-
-def check_options(target: str, dtype: str) -> None:
-    for what, given, known in (("target", target, Target), ("dtype", dtype, DType)):
-        if given not in get_args(known):
-            raise NetcError(f"no {what} is called {given}: {', '.join(get_args(known))}")

@@ -8,6 +8,7 @@ from math import log2
 from ..graph import primitives as p
 from ..graph.graph import Graph, sums_examples
 from ..graph.node import Node
+from .primitives import ExchangedKernelAdjoint
 
 TILE_ELEMENTS = 1 << 16
 """The size that a tile's largest value should reach: a few such fit in one core's L2 cache."""
@@ -108,7 +109,9 @@ def tile_size(examples: Stage) -> int:
     """
     each = [x.type.size for x in (*examples.inputs, *examples.nodes) if x.type.per_example]
     shared = _shared_size(examples.inputs) + _shared_size(examples.outputs)
-    wanted = max(TILE_ELEMENTS / max(each, default=1), 4 * shared / max(sum(each), 1), 1)
+    adjoints = any(isinstance(x.op, ExchangedKernelAdjoint) for x in examples.nodes)
+    elements = TILE_ELEMENTS * (2 if adjoints else 1)  # whose innermost loop is over the examples
+    wanted = max(elements / max(each, default=1), 4 * shared / max(sum(each), 1), 1)
     return min(1 << round(log2(wanted)), LARGEST_TILE)
 
 

@@ -12,12 +12,11 @@ from ..graph import primitives as p
 from ..graph.errors import NetcError
 from ..graph.graph import Graph, declaration
 from ..graph.node import Node
-from ..graph.options import DType, Target
+from ..graph.options import DType, Target, choose
 from ..lower import assemble
 from ..lower.bands import Phases
 from ..lower.emit import element
 from ..lower.hlo import NUMPY
-from ..lower.module import check_options
 from ..lower.stages import Stage, split, tile_size
 from ..lower.targets import optimise
 from ..lower.workspace import is_large, with_workspace
@@ -52,7 +51,7 @@ class Model:
         self.device: Device = device or engine.default_device()
         self.target: Target = target or engine.tuned_target(self.device)
         self.dtype: DType = dtype
-        check_options(self.target, dtype)
+        choose(target=(self.target, Target), dtype=(dtype, DType))
         shared = {declaration(x).name: x for x in graph.arguments if not x.type.per_example}
         if unknown := sorted(bound.keys() - shared.keys()):
             raise NetcError(f"{graph.name} has no shared argument called {', '.join(unknown)}")

@@ -90,8 +90,8 @@ def test_a_graph_deeper_than_pythons_stack_lowers(target):
     ("options", "message"),
     [
         ({"batch": 0}, "at least one example"),
-        ({"batch": 1, "target": "tpu"}, "no target is called tpu: portable, cpu, gpu"),
-        ({"batch": 1, "dtype": "f8"}, "no dtype is called f8"),
+        ({"batch": 1, "target": "tpu"}, "target can't be 'tpu': choose portable, cpu, gpu"),
+        ({"batch": 1, "dtype": "f8"}, "dtype can't be 'f8'"),
     ],
 )
 def test_bad_options_are_refused(options, message):

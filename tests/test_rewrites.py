@@ -13,8 +13,8 @@ from netc.graph.window import Window
 from netc.lower import lower
 from netc.lower.folding import fold_affine
 from netc.lower.layout import sink_transposes
-from netc.lower.primitives import ChannelsLast, ExchangedKernelAdjoint, Fence, OuterSum, Stored
 from netc.lower.pooling import overlaps_by_phases
+from netc.lower.primitives import ChannelsLast, ExchangedKernelAdjoint, Fence, OuterSum, Stored
 from netc.lower.simplify import simplify
 from netc.lower.stages import split, tile_size
 from netc.lower.sums import factor_sums
