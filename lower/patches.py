@@ -14,7 +14,9 @@ from .primitives import ChannelsLast, Convolution
 WIDE = 128
 FEWEST_POSITIONS = 256
 MOST_STACKED = 8
-"""XLA:CPU fuses no longer concatenation with the slices that it joins."""
+"""XLA:CPU fuses a concatenation with the slices that it joins only up to so many."""
+MOST_COPIED = 1 << 22
+"""Of one example's elements, unless the copies are within a few times the conv's own images."""
 COPY = 100
 """What it costs to copy an element, in multiply-adds."""
 
@@ -34,7 +36,8 @@ def conv_as_dot(graph: Graph) -> Graph:
             return None
         patches = _patches(x, op.window)
         matrix = b.reshape(kernel, (patches.shape[-1], kernel.shape[-1]))
-        return p.Dot(((op.window.rank,), (0,)))(patches, matrix)
+        y = p.Dot(((op.window.rank,), (0,)))(patches, matrix)
+        return y if _fits(patches, x, y) else None
 
     return rewrite_convs(graph, rule)
 
@@ -54,10 +57,13 @@ def kernel_adjoint_as_dot(graph: Graph) -> Graph:
         large = inner * outer > NARROW**2 and prod(y.shape[:-1]) >= FEWEST_POSITIONS
         if window.stride[0] == 1 and outer < WIDE and not large:
             return None
-        kernel = (*window.size, inner, outer)
+        kernel, shifted = (*window.size, inner, outer), y
         if _gains_by_shifting_both(window, inner, y):
-            y, window = _shifted_down(y, window), replace(window, size=(1, *window.size[1:]))
-        sums = outer_sum(y, _patches(x, window))
+            shifted, window = _shifted_down(y, window), replace(window, size=(1, *window.size[1:]))
+        patches = _patches(x, window)
+        if not (_fits(patches, x, y) and _fits(shifted, x, y)):
+            return None
+        sums = outer_sum(shifted, patches)
         sums = p.Reverse((0,))(b.reshape(sums, (sums.shape[0] // outer, outer, sums.shape[1])))
         return b.reshape(b.transpose(sums, (0, 2, 1)), kernel)
 
@@ -77,6 +83,10 @@ def _shifted_down(y: Node, window: Window) -> Node:
     ones, edge = (1,) * (window.rank - 1), window.reach[0] - 1
     padding = ((edge, edge), *[(0, 0)] * len(ones))
     return _patches(y, Window((window.size[0], *ones), (1, *ones), window.dilation, padding))
+
+
+def _fits(copies: Node, x: Node, y: Node) -> bool:
+    return copies.type.size <= max(MOST_COPIED, 4 * (x.type.size + y.type.size))
 
 
 def _has_patches(conv: p.Conv) -> bool:

@@ -11,7 +11,6 @@ from .layout import channels_last, sink_reshapes, sink_transposes
 from .simplify import round_before_maximum, simplify
 from .sums import factor_sums
 from .thin import thin_as_loops
-from .winograd import winograd
 
 Rewrite = Callable[[Graph], Graph]
 
@@ -40,12 +39,10 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         channels_last,
         convolutions.pointwise_as_dot,
         convolutions.depthwise_as_shifts,
-        winograd,
         patches.conv_as_dot,
         patches.kernel_adjoint_as_dot,
         convolutions.adjoints_as_convs,
-        winograd,  # on the input adjoints, which are convs by now
-        patches.conv_as_dot,
+        patches.conv_as_dot,  # on the input adjoints, which are convs by now
         thin_as_loops,
         convolutions.pair_columns,
         sink_transposes,

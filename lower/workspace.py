@@ -19,7 +19,7 @@ from .stages import Stage
 SMALLEST = 1 << 16
 """Elements. Smaller values are left among the temporaries."""
 KEPT_ANYWAY = 6 << 20
-"""Elements. glibc keeps blocks of up to 32 MiB for reuse."""
+"""Elements, or 24 MiB of float32. glibc keeps blocks of up to 32 MiB for reuse."""
 _PRODUCT = ChannelsLast | p.Dot | OuterSum
 _COSTLY = p.Binary("divide"), *TRANSCENDENTAL
 """XLA computes these once, however many loops read them."""

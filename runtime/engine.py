@@ -41,7 +41,7 @@ Buffer = Any
 
 ALIGNMENT = 64
 _environment = Lock()
-_streams: set[Device] = set()
+_streams: dict[int, Device] = {}
 
 
 def default_device() -> Device:
@@ -65,7 +65,6 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
 def cpu_stream(number: int) -> Device:
     """The CPU through a client of its own for each number, on which a run takes one core.
 
@@ -73,17 +72,16 @@ def cpu_stream(number: int) -> Device:
     gains, and makes concurrent runs compete. Only this variable sets the size of a client's pool.
     """
     with _environment:
-        before = os.environ.get("PJRT_NPROC")
-        os.environ["PJRT_NPROC"] = "1"
-        try:
-            (device,) = xla_client.make_cpu_client(
-                asynchronous=False, num_devices=1
-            ).local_devices()
-        finally:
-            del os.environ["PJRT_NPROC"]
-            os.environ.update({} if before is None else {"PJRT_NPROC": before})
-    _streams.add(device)
-    return device
+        if number not in _streams:
+            before = os.environ.get("PJRT_NPROC")
+            os.environ["PJRT_NPROC"] = "1"
+            try:
+                client = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+            finally:
+                del os.environ["PJRT_NPROC"]
+                os.environ.update({} if before is None else {"PJRT_NPROC": before})
+            (_streams[number],) = client.local_devices()
+        return _streams[number]
 
 
 def put(arrays: Sequence[Array], device: Device) -> list[Buffer]:
@@ -145,20 +143,19 @@ class Executable:
         self.device: Device = device or default_device()
         self._spare: SimpleQueue[list[Buffer]] = SimpleQueue()
         chosen, fresh = dict(options or {}), list[_Code]()
+        self._code_for: Callable[[Device], _Code] = lambda on: _compile(text, on, chosen, scratch)
 
         def build() -> bytes:
-            fresh.append(code := _compile(text, self.device, chosen, scratch))
+            fresh.append(code := self._code_for(self.device))
             return pickle.dumps(code._replace(compiled=serialize(code.compiled)))
 
         def load(content: bytes) -> _Code:
-            self._serialized = content
+            self._code_for = partial(_deserialized, content)
             return fresh[0] if fresh else _deserialized(content, self.device)
 
         try:
             key = text, chosen, scratch, _toolchain(self.device)
-            code = (
-                _compile(text, self.device, chosen, scratch) if plugin else cached(key, build, load)
-            )
+            code = self._code_for(self.device) if plugin else cached(key, build, load)
         except jax.errors.JaxRuntimeError:
             if not fresh:
                 raise
@@ -171,8 +168,12 @@ class Executable:
         """The same machine code, loaded for another of the CPU's streams."""
         other = copy(self)
         other.device, other._spare = device, SimpleQueue()
-        other._compiled = _deserialized(self._serialized, device).compiled
+        other._compiled = self._code_for(device).compiled
         return other
+
+    def release(self) -> None:
+        """Give up the memory that runs have left for later ones."""
+        self._spare = SimpleQueue()
 
     def __call__(self, *arrays: Array) -> list[Array]:
         return fetch(self.launch(fitted(self.arguments, arrays)))
@@ -232,10 +233,11 @@ def _deserialized(content: bytes, device: Device) -> _Code:
 def _toolchain(device: Device) -> object:
     """All but the module and the CPU that the machine code depends on."""
     pool = [cores(), *map(os.environ.get, ("PJRT_NPROC", "NPROC"))]
+    is_stream = device in list(_streams.values())
     return (
         (sys.version, jax.__version__, jaxlib.version.__version__, _own_source()),
         (device.client.platform_version, device.platform, device.device_kind, device.id),
-        (getattr(device, "compute_capability", None), "one" if device in _streams else pool),
+        (getattr(device, "compute_capability", None), "one" if is_stream else pool),
         (os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())),
     )
 

@@ -99,9 +99,16 @@ class Model:
         elif self._graph.independent and (shares[1:] or batch not in self._plan.piece_sizes):
             values |= self._in_pieces(shares, values, batch)
         else:
+            if not self._graph.independent:
+                self._release_all_but(batch)
             values |= self._run_piece(bound | values, device, slice(0, batch))
         values |= bound
         return values | self._run(self._stages.finish, values, device)
+
+    def _release_all_but(self, batch: int) -> None:
+        for (name, size, *_), executable in list(self._executables.items()):
+            if name == self._stages.examples.name and size != batch:
+                executable.release()
 
     def _results(self, values: Values) -> list[Array]:
         """What this call made is handed over as it is. Anything else is copied."""

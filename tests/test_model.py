@@ -146,6 +146,32 @@ def test_a_run_is_right_in_the_memory_that_the_last_one_left(workspaces_for_all,
         assert_denotes(graph, arrays, run(*arrays.values()))
 
 
+def test_coupled_examples_keep_memory_for_one_batch_size_only(workspaces_for_all):
+    run = Model(COUPLED, {}, target="cpu", device=jax.devices("cpu")[0])
+    for batch in (5, 4, 3):
+        run(*draw(COUPLED, batch, 0, np.float32).values())
+    assert [
+        key[1]
+        for key, x in run._executables.items()
+        if not x._spare.empty() and key[0] == "examples"
+    ] == [3]
+
+
+def test_concurrent_callers_get_the_same_stream():
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(engine.cpu_stream, [98] * 4))) == 1
+
+
+def test_code_that_cant_be_serialised_runs_on_every_stream(three_cores, monkeypatch):
+    def refusing(_):
+        raise jax.errors.JaxRuntimeError("UNIMPLEMENTED")
+
+    monkeypatch.setattr(engine, "serialize", refusing)
+    graph = graph_of(X * 1.2345)
+    arrays = draw(graph, 40)
+    assert_denotes(graph, arrays, Model(graph, {}, dtype="f64")(arrays["x"]))
+
+
 def test_a_later_run_overwrites_no_result(three_cores, workspaces_for_all):
     prepared = b.unary("exp", W)
     graph = graph_of(prepared, X * prepared, b.batch_sum(X * prepared))

@@ -259,22 +259,21 @@ def test_dense_adjoints_become_plain_convs():
     assert_keeps_meaning(graph)
 
 
-@pytest.mark.parametrize(
-    ("space", "padding"), [((10, 12), (1, 1)), ((13, 15), (0, 0)), ((11, 8), [(2, 0), (3, 1)])]
-)
-def test_a_wide_3x3_conv_and_its_input_adjoint_take_16_products_for_4_outputs(space, padding):
-    graph = with_gradients(conv(example("x", 64, *space), 72, window((3, 3), padding=padding)))
-    tuned = optimise(graph, "cpu")
-    assert [x.shape[:2] for x in ops(tuned, p.Dot)].count((4, 4)) == 1 + (min(space) > 8)
-    assert_keeps_meaning(graph)
+@pytest.mark.parametrize("channels", [64, 128])
+def test_cells_under_a_kernels_zeros_leave_no_trace(channels):
+    graph = graph_of(conv(example("x", channels, 12, 12), channels, SAME))
+    x = np.random.default_rng(0).standard_normal((1, channels, 12, 12), np.float32)
+    x[:, :, 5, 5] = 1e4
+    identity = np.zeros((channels, channels, 3, 3), np.float32)
+    identity[:, :, 1, 1] = np.eye(channels)
+    np.testing.assert_array_equal(run(graph, {"x": x, "w": identity}, "cpu")[0], x)
 
 
-def test_winograd_keeps_an_infinity_inside_the_windows_that_read_it():
-    graph = graph_of(conv(example("x", 64, 12, 12), 64, SAME))
-    arrays = {x.name: np.ones(x.type.batched(1), np.float32) for x in graph.signature}
-    arrays["x"][0, 5, 4, 7] = np.inf
-    (actual,), (expected,) = run(graph, arrays, "cpu"), denote(graph, arrays)
-    np.testing.assert_array_equal(np.isfinite(actual), np.isfinite(expected))
+@pytest.mark.parametrize(("space", "side"), [((32, 32, 32), 3), ((32, 32, 32), 5), ((256, 256), 7)])
+def test_patches_never_dwarf_a_large_image(space, side):
+    x = example("x", 128, *space)
+    graph = with_gradients(conv(x, 128, window((side,) * len(space), padding=(side // 2,) * 2)))
+    assert max(y.type.size for y in optimise(graph, "cpu").nodes) <= 8 * x.type.size
 
 
 @pytest.mark.parametrize("seed", range(4))
