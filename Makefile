@@ -47,3 +47,4 @@ gpu:
 	mkdir -p out/path && ln -sfn ../.. out/path/netc
 	$(PYTHON) -m pytest --gpu -m "gpu or device" -q $(WORKERS) 2>&1 | tee $(RESULTS)
 	$(PYTHON) benchmarks/run.py --gpu 2>&1 | tee -a $(RESULTS)
+	$(PYTHON) benchmarks/run.py --gpu --dtype bf16 --only infer-256 2>&1 | tee -a $(RESULTS)

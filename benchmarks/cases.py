@@ -58,6 +58,8 @@ class Case:
             return names + ["onnxruntime", "netc imported"] * (self.dtype == "f32")
         if not gpu and self.work == "infer":
             names += ["onnxruntime"] * (self.dtype == "f32") + ["netc run"]
+        elif not gpu and self.net in ("cifar8", "mobilenetv2") and self.dtype == "f32":
+            names.append("netc train")
         return names
 
     def load(self):
@@ -91,7 +93,11 @@ GPU_CASES = [
     Case("cifar8", "step", 128),
     Case("mobilenetv2", "step", 8),
 ]
-COMPILED_BY_DEFAULT = {"mobilenetv2-infer-1", "mobilenetv2-infer-32", "cifar8-infer-128"}
+COMPILED_BY_DEFAULT = {
+    *(f"mobilenetv2-infer-{batch}" for batch in (1, 32, 256)),
+    "cifar8-infer-128",
+    "cifar8-step-128",
+}
 """torch.compile takes up to minutes to start, so it joins the other cases only when asked."""
 
 

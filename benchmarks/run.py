@@ -31,6 +31,7 @@ CONTENDERS = {
     "netc check": ("with_commands", "check"),
     "netc compile": ("with_commands", "compile"),
     "netc run": ("with_commands", "run"),
+    "netc train": ("with_commands", "train"),
     "netc imported": ("with_netc", "imported"),
     "module": ("with_netc", "module"),
     "jax": ("with_jax", "entry"),
@@ -40,8 +41,8 @@ CONTENDERS = {
     "onnxruntime": ("with_onnxruntime", "entry"),
 }
 TURN_SECONDS = 0.2
-ENOUGH_SECONDS = 1.5
-"""A contender whose turns have taken so long takes no more."""
+FEWEST_TURNS, ENOUGH_SECONDS = 3, 1.5
+"""A contender that has had so many turns, and whose calls have taken so long, takes no more."""
 SETTLE_SECONDS = 0.05
 """Between turns, so that the last contender's threads have stopped spinning."""
 SAMPLE = 1 << 20
@@ -131,7 +132,7 @@ def start(case, options, cleanup):
     folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="netc-bench-")))
     multiply_adds = apart(draw, case, folder)
     names = case.contenders(options.gpu)
-    usual = case.name in COMPILED_BY_DEFAULT and not options.gpu
+    usual = case.name in COMPILED_BY_DEFAULT
     names += ["torch.compile"] * ("module" in names and (options.compile or usual))
     started = []
     for name in names:
@@ -160,9 +161,9 @@ def compared(case, started):
 
 
 def measure(rows, turns, limit_ms):
-    for _ in range(turns):
+    for turn in range(turns):
         for worker, row in rows:
-            if sum(row["turns_ms"]) < 1000 * ENOUGH_SECONDS:
+            if turn < FEWEST_TURNS or sum(row["turns_ms"]) < 1000 * ENOUGH_SECONDS:
                 time.sleep(SETTLE_SECONDS)
                 seconds, row["peak_mb"] = worker.submit(take_turn, row["contender"]).result()
                 row["turns_ms"].append(1000 * seconds)

@@ -7,7 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-from cases import CONSTS, Entry
+from cases import CONSTS, RATE, Entry
+
+STEPS = 30
 
 
 def python(*arguments):
@@ -40,6 +42,28 @@ def run(case, data, gpu):
     once = command("run", case, *files, "--dtype", case.dtype)
     once()
     return Entry([np.load(outputs)], {"netc run": once}, f"jax {version('jax')}")
+
+
+def train(case, data, gpu):
+    """With its checksums and checkpoint. One step gives the answer, and leaves the code cached."""
+    net, weights, out = case.load(), data.folder / "w.safetensors", data.folder / "run"
+    net.save_weights(data.params | data.state, weights)
+
+    def for_steps(count):
+        examples = data.folder / f"{count}.npz"
+        np.savez(
+            examples, x=np.concatenate([data.inputs] * count), y=np.tile(data.targets, (count, 1))
+        )
+        files = "--data", examples, "--weights", weights, "--out", out, "--overwrite"
+        plain = (
+            f"--epochs 1 --held-out 0 --optimizer sgd --lr {RATE} --schedule constant --warmup 0"
+        )
+        return command("train", case, *files, *plain.split(), "--batch", case.batch)
+
+    for_steps(1)()
+    trained = net.load_weights(out / "checkpoint.safetensors")
+    runs = {f"netc train, {STEPS} steps": for_steps(STEPS)}
+    return Entry([trained[name] for name in data.params], runs, f"jax {version('jax')}")
 
 
 def check(case, data, gpu):

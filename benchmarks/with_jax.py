@@ -3,6 +3,8 @@
 In bf16, as with Flax's `dtype`, activations are bf16, and params and statistics stay float32.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,19 +130,21 @@ def entry(case, data, gpu):
             return -jnp.take_along_axis(logs, targets[..., None], -1).mean(), layers.new_state
         return -(targets * logs).sum(1).mean(), layers.new_state
 
-    @jax.jit
+    @partial(jax.jit, donate_argnums=0)
     def step(params, state, inputs, targets):
         rest, gradients = jax.value_and_grad(loss, has_aux=True)(params, state, inputs, targets)
         return [x - RATE * dx for x, dx in zip(params, gradients, strict=True)], rest
 
     def run(inputs):
-        work = infer if case.work == "infer" else step
-        return jax.block_until_ready(work(params, state, inputs, data.targets))
+        if case.work == "infer":
+            return jax.block_until_ready(infer(params, state, inputs, data.targets))
+        params[:], rest = jax.block_until_ready(step(params, state, inputs, data.targets))
+        return params, rest
 
     runs = {"JAX": lambda: run(inputs)}
     if gpu:
         resident = jnp.array(inputs)
         runs["JAX, images on the device"] = lambda: run(resident)
     order = (0, 3, 1, 2) if case.work == "infer" else (3, 2, 0, 1)
-    answer = [np.asarray(x.transpose(order) if x.ndim == 4 else x) for x in run(inputs)[0]]
+    answer = [np.array(x.transpose(order) if x.ndim == 4 else x) for x in run(inputs)[0]]
     return Entry(answer, runs, f"jax {jax.__version__}")

@@ -1,10 +1,10 @@
 """netc through its Python interface, and the module that it emits, on its own."""
 
-from importlib.metadata import version
-
+import jax
 from cases import RATE, Entry
 
 from netc import Optimizer, import_onnx
+from netc.runtime import engine
 
 
 def interface(case, data, gpu):
@@ -21,14 +21,14 @@ def interface(case, data, gpu):
         step = net.compile_step(Optimizer("sgd", lr=RATE), dtype=case.dtype)
         moved, moments, _ = step(weights, step.init(), data.inputs, data.targets)
         runs = {"netc": lambda: step(moved, moments, data.inputs, data.targets)}  # as a loop would
-        return Entry([moved[name] for name in data.params], runs, f"jax {version('jax')}")
+        return Entry([moved[name] for name in data.params], runs, f"jax {jax.__version__}")
     else:
         gradient = net.compile_grad(engine="reference")
 
         def run():
             return list(gradient(weights, data.inputs, data.targets).gradients.values())
 
-    return Entry(run(), {"netc": run}, f"jax {version('jax')}")
+    return Entry(run(), {"netc": run}, f"jax {jax.__version__}")
 
 
 def imported(case, data, gpu):
@@ -40,15 +40,11 @@ def imported(case, data, gpu):
     found = import_onnx(path)
     model = found.net.compile(found.weights)
     runs = {"netc, imported": lambda: model(data.inputs)}
-    return Entry([model(data.inputs)], runs, f"jax {version('jax')}")
+    return Entry([model(data.inputs)], runs, f"jax {jax.__version__}")
 
 
 def module(case, data, gpu):
     """`@main` under XLA's default options, its arguments already on the device."""
-    import jax
-
-    from netc.runtime import engine
-
     text = (
         case.load()
         .lower(
