@@ -7,7 +7,7 @@ from math import log2
 
 from ..graph import primitives as p
 from ..graph.graph import Graph, sums_examples
-from ..graph.node import Node
+from ..graph.node import Node, topological
 from .primitives import ExchangedKernelAdjoint
 
 TILE_ELEMENTS = 1 << 16
@@ -32,12 +32,12 @@ class Stages:
     bind: Stage
     """What depends on the bound arguments alone."""
     prepare: Stage
-    """What else depends on no example."""
+    """What else the examples read that depends on none of them."""
     examples: Stage
     """The per-example values and their sums. If examples are independent it can run on tiles:
     their per-example outputs concatenate, and their shared outputs add up."""
     finish: Stage
-    """What follows from the sums, if examples are independent."""
+    """What follows from the sums, and any other work, if examples are independent."""
 
 
 class _When(IntEnum):
@@ -78,7 +78,7 @@ def split(graph: Graph, bound: Collection[Node] = ()) -> Stages:
 
 
 def _schedule(graph: Graph, bound: set[Node]) -> dict[Node, _When]:
-    """The first stage in which each node can be computed."""
+    """The stage in which each node is computed: the first that can, with one exception."""
     when: dict[Node, _When] = {}
     after_sums = _When.FINISH if graph.independent else _When.EXAMPLES
     for node in graph.nodes:
@@ -89,6 +89,10 @@ def _schedule(graph: Graph, bound: set[Node]) -> dict[Node, _When]:
         else:
             ready = (after_sums if sums_examples(x) else when[x] for x in node.operands)
             when[node] = max(ready, default=_When.BIND)
+    early = set(topological(x for x in graph.nodes if x.type.per_example or sums_examples(x)))
+    for node in graph.nodes:  # what no example needs can wait, and isn't handed on
+        if when[node] == _When.PREPARE and not is_supplied(node) and node not in early:
+            when[node] = after_sums
     return when
 
 
