@@ -22,7 +22,7 @@ from .graph import Graph, Result
 from .node import Node
 from .options import DType
 from .origin import at
-from .probes import Squares, conv_of, count, over_examples, probe, squared_norm, squares
+from .probes import Squares, conv_of, count, over_examples, probe, squared_norm, total_squares
 from .reverse import Backward
 from .types import other_axes
 
@@ -116,10 +116,13 @@ def is_checksum(node: Node) -> bool:
 
 def _identities(use: Use, probes: Mapping[Kernel, Squares]) -> Iterator[Result]:
     """y against dW for each output channel, and dW against dx for each input channel."""
+    kept = int(not isinstance(use.results["y"].op, p.Dot))  # as the probes have them already
     for pair in pairwise(use.results):
         first, second = (_by_channel(use, kernel, pair) for kernel in pair)
         # |⟨dy, error⟩| ≤ ‖dy‖·‖error‖, and likewise for W and x.
-        size = b.total(probes[x].size * over_examples(squares(use.partners[x], 0)) for x in pair)
+        size = b.total(
+            probes[x].size * b.sum_all(total_squares(use.partners[x], kept)) for x in pair
+        )
         length = count(use.product(pair[0])) + count(use.product(pair[1]))
         rounding = size + length / 12 * squared_norm(first)
         sums = Squares(squared_norm(first - second), rounding, size)
@@ -129,7 +132,8 @@ def _identities(use: Use, probes: Mapping[Kernel, Squares]) -> Iterator[Result]:
 def _scalar(use: Use, kernel: Kernel) -> Node:
     for pair in pairwise(use.results):
         if kernel in pair:
-            return b.sum_all(_by_channel(use, kernel, pair))
+            channels = _by_channel(use, kernel, pair)
+            return p.Reduce("sum", (0,))(channels) if channels.rank else channels
     return b.constant(0)
 
 

@@ -9,6 +9,7 @@ docs/checksums.md derives the thresholds.
 """
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
@@ -18,7 +19,7 @@ from . import build as b
 from . import primitives as p
 from .cost import terms
 from .node import Node
-from .types import Axes, Shape, other_axes, sizes
+from .types import Axes, other_axes, sizes
 from .window import Window
 
 SMALLEST_SQUARE = 2.0**-126
@@ -96,40 +97,38 @@ def _probe_dot(product: Node, dot: p.Dot) -> tuple[Node, float]:
 
 
 def _probe_conv(product: Node) -> tuple[Node, float]:
-    """For a conv or its input adjoint. Projecting the result's channels leaves a thin kernel."""
+    """⟨f(x), u ⊗ r⟩ = ⟨x, fᵀ(u ⊗ r)⟩ for each group, where f is a conv or its input adjoint, u
+    weighs its channels and r its positions. fᵀ(u ⊗ r) is one image for the whole batch."""
     image, kernel = product.operands
     conv = conv_of(product)
     forward = isinstance(product.op, p.Conv)
     out, each, *window = kernel.shape
-    groups, channels = conv.groups, product.shape[0]
+    groups, (channels, *space) = conv.groups, product.shape
 
-    blocks = b.reshape(kernel, (groups, out // groups, each, *window))
-    axis = 1 if forward else 2
-    weights = b.reshape(_vector(channels, 0), (groups, blocks.shape[axis]))
-    thin = p.Dot(((1,), (axis,)), ((0,), (0,)))(weights, blocks)
-    thin = b.reshape(thin, (image.shape[0], *window))
-    got = _dot_last(_channels_last(product), _vector(channels, 0))
+    u, r = _vector(channels, 0), _outer([_draw(n, 1 + axis) for axis, n in enumerate(space)])
+    got = u * _over_space(product, r)
 
-    if conv.window.taps == 1:
-        there = p.Conv(conv.window)
-        if forward:
-            expected = there(image, b.reshape(thin, (1, *thin.shape)))
-        else:
-            back = p.ConvInputAdjoint(there, got.shape)
-            expected = back(image, b.reshape(thin, (out, 1, *window)))
-        return got - b.reshape(expected, got.shape), channels
+    blocks = b.reshape(_taps_first(kernel), (conv.window.taps, each, groups, out // groups))
+    within = p.Dot(((1,), (3 if forward else 1,)), ((0,), (2,)))
+    thin = b.transpose(within(b.reshape(u, (groups, channels // groups)), blocks), (1, 0, 2))
+    shifts = [
+        _shifts(conv.window, axis, inner, outer, forward)
+        for axis, (inner, outer) in enumerate(zip(image.shape[1:], space, strict=True))
+    ]
+    if conv.window.taps == 1:  # that image is an outer product, and needn't be laid out
+        expected = b.reshape(thin, image.shape[:1]) * _over_space(image, _outer([*chain(*shifts)]))
+    else:
+        seen = b.reshape(thin, (*window, image.shape[0]))
+        for rows in reversed(shifts):
+            matrix = p.Constant(tuple(chain(*rows)), (len(rows), len(rows[0])))()
+            seen = p.Dot(((0,), (len(window) - 1,)))(matrix, seen)
+        expected = _over_space(image, b.transpose(seen, (len(window), *range(len(window)))))
 
-    # A thin conv with many taps is still slow, so project the positions too:
-    # ⟨f(x), r⟩ = ⟨x, fᵀ(r)⟩, where fᵀ(r) is one image for the whole batch.
-    seen = _channels_last(thin)
-    for axis in reversed(range(len(window))):
-        shifts = _shifts(conv.window, axis, image.shape[1 + axis], got.shape[axis], forward)
-        seen = p.Dot(((0,), (len(window) - 1,)))(shifts, seen)
-    difference = b.sum_all(got * _outer(got.shape, 1)) - b.sum_all(_channels_last(image) * seen)
-    return difference, channels + (got.type.size + image.type.size) / terms(product, 1)
+    length = channels // groups + (prod(space) + prod(image.shape[1:])) / terms(product, 1)
+    return _by_group(got, groups) - _by_group(expected, groups), length
 
 
-def _shifts(window: Window, axis: int, inner: int, outer: int, forward: bool) -> Node:
+def _shifts(window: Window, axis: int, inner: int, outer: int, forward: bool) -> list[list[float]]:
     """[taps, inner]: along one axis, the weight of the result's cell that each tap takes each of
     the operand's cells to."""
     drawn, (low, _) = _draw(outer, 1 + axis), window.padding[axis]
@@ -140,46 +139,49 @@ def _shifts(window: Window, axis: int, inner: int, outer: int, forward: bool) ->
             source, target = (cell, position) if forward else (position, cell)
             if 0 <= source < inner and 0 <= target < outer:
                 row[source] = drawn[target]
-    return p.Constant(tuple(chain(*rows)), (len(rows), inner))()
+    return rows
 
 
 def _probe_kernel_adjoint(product: Node, conv: p.Conv) -> tuple[Node, float]:
-    """⟨dW, u ⊗ v ⊗ k⟩ = ⟨dy·u, conv(x·v, k)⟩, for each group."""
-    groups, window = conv.groups, conv.window.size
-    out, each = product.shape[0] // groups, product.shape[1]
+    """dW·(v ⊗ k) = Σ dy · conv(x·v, k) for each output channel, where v weighs the input channels
+    of a group and k the taps. Where the conv is a dense layer, x and dy can trade places."""
+    (x, dy), (out, each, *window) = product.operands, product.shape
+    groups = conv.groups
+    k = _outer([_draw(n, 2 + axis) for axis, n in enumerate(window)])
+    taps = tuple(range(k.rank))
+    got, axis = p.Dot((taps, taps))(k, _taps_first(product)), 0
+    dense = prod(window) == prod(conv.window.stride) == groups == 1 and x.shape[1:] == dy.shape[1:]
+    if dense and out < each:
+        x, dy, each, axis = dy, x, out, 1
 
-    def within_groups(image: Node, salt: int) -> Node:
-        space, channels = image.shape[1:], image.shape[0] // groups
-        if channels == 1:
-            return image
-        cells = b.reshape(_channels_last(image), (*space, groups, channels))
-        cells = _dot_last(cells, _vector(channels, salt))
-        return b.transpose(cells, (len(space), *range(len(space))))
-
-    x, dy = within_groups(product.operands[0], 0), within_groups(product.operands[1], 1)
-    taps = _outer(window, 2)
-    if groups == 1:
-        moved = _slid(b.reshape(x, x.shape[1:]), conv.window)
-        expected = b.reshape(over_examples(b.sum_all(moved * b.reshape(dy, dy.shape[1:]))), (1,))
+    v, space = _vector(each, 0), x.shape[1:]
+    got = p.Dot(((axis,), (0,)))(got, v) if each > 1 else b.reshape(got, dy.shape[:1])
+    if each == 1:
+        planes = x
+    elif groups == 1:
+        planes = b.reshape(_weighed(x, v, 0), (1, *space))
     else:
-        kernel = b.broadcast(taps, (groups, 1, *window), tuple(range(2, 2 + len(window))))
-        expected = over_examples(b.sum_axes(conv(x, kernel) * dy, tuple(range(1, dy.rank))))
-
-    got = b.reshape(product, (groups, out, each, prod(window)))
-    for vector in (_vector(out, 1), _vector(each, 0), b.reshape(taps, got.shape[-1:])):
-        got = p.Dot(((1,), (0,)))(got, vector)
-    return got - expected, out + each + prod(window)
+        planes = _weighed(b.reshape(x, (groups, each, *space)), v, 1)
+    moved = _slid(planes, conv.window)
+    if groups == 1:
+        moved = b.reshape(moved, dy.shape[1:])
+    elif groups < out:
+        shape = (groups, out // groups, *dy.shape[1:])
+        moved = b.reshape(b.broadcast(moved, shape, other_axes(len(shape), (1,))), dy.shape)
+    return got - over_examples(_over_space(dy, moved)), each + conv.window.taps
 
 
 def _slid(x: Node, window: Window) -> Node:
-    """The conv of one plane with a kernel of random factors, an axis at a time."""
-    low, high = zip(*window.padding, strict=True)
-    positions, x = window.output(x.shape), p.Pad(low, high, (0,) * x.rank, 0)(x)
+    """The conv of each plane with a kernel of random factors, an axis at a time."""
+    low, high = zip((0, 0), *window.padding, strict=True)
+    positions = window.output(x.shape[1:])
+    if any(low + high):
+        x = p.Pad(low, high, (0,) * x.rank, 0)(x)
     for axis, size in enumerate(window.size):
         stride, dilation = window.stride[axis], window.dilation[axis]
         span = (positions[axis] - 1) * stride + 1
         x = b.total(
-            weight * b.slice_axis(x, axis, tap * dilation, tap * dilation + span, stride)
+            weight * b.slice_axis(x, 1 + axis, tap * dilation, tap * dilation + span, stride)
             for tap, weight in enumerate(_draw(size, 2 + axis))
         )
     return x
@@ -193,30 +195,43 @@ def conv_of(product: Node) -> p.Conv:
 
 def _size(product: Node) -> Node:
     """Only the parts of the operands in one group, or at one paired index, meet."""
-    if isinstance(product.op, p.Dot):
-        taps = 1
-        norms = [
-            squares(b.transpose(x, paired + other_axes(x.rank, paired)), len(paired))
-            for x, paired in zip(product.operands, product.op.paired, strict=True)
-        ]
-    else:
+    if not isinstance(product.op, p.Dot):
         conv = conv_of(product)
-        taps = conv.window.taps
-        norms = [_squares_by_group(x, conv.groups) for x in product.operands]
-    if not (product.type.per_example and all(x.type.per_example for x in norms)):
-        norms = [over_examples(x) for x in norms]
-    return taps * over_examples(b.sum_all(norms[0] * norms[1]))
+        first, second = (_by_group(total_squares(x, 1), conv.groups) for x in product.operands)
+        return conv.window.taps * b.sum_all(first * second)
+    each = product.type.per_example and all(x.type.per_example for x in product.operands)
+    first, second = (
+        (_squares if each else total_squares)(
+            b.transpose(x, paired + other_axes(x.rank, paired)), len(paired)
+        )
+        for x, paired in zip(product.operands, product.op.paired, strict=True)
+    )
+    return over_examples(b.sum_all(first * second))
 
 
-def _squares_by_group(x: Node, groups: int) -> Node:
-    if groups == 1:
-        return squares(x, 0)
-    return b.sum_axes(b.reshape(squares(x, 1), (groups, x.shape[0] // groups)), (1,))
-
-
-def squares(x: Node, kept: int) -> Node:
+def _squares(x: Node, kept: int) -> Node:
     """Σ x² over all but the first axes, and never too small for want of range."""
     return b.sum_axes(x * x, tuple(range(kept, x.rank))) + prod(x.shape[kept:]) * SMALLEST_SQUARE
+
+
+def total_squares(x: Node, kept: int) -> Node:
+    """And over the examples."""
+    if not x.type.per_example:
+        return _squares(x, kept)
+    least = prod(x.shape[kept:]) * SMALLEST_SQUARE * p.BatchSize()()
+    return b.batch_sum(b.sum_axes(x * x, tuple(range(kept, x.rank)))) + least
+
+
+def _over_space(image: Node, weights: Node) -> Node:
+    """Σ image · weights for each channel. The weights are an image too, or one plane for all."""
+    space = tuple(range(1, image.rank))
+    if weights.rank < image.rank:
+        weights = b.broadcast(weights, image.shape, space)
+    return b.sum_axes(image * weights, space)
+
+
+def _by_group(channels: Node, groups: int) -> Node:
+    return b.sum_axes(b.reshape(channels, (groups, channels.shape[0] // groups)), (1,))
 
 
 def _at_most(x: Node, bound: Node) -> Node:
@@ -239,17 +254,21 @@ def _projected(x: Node, axes: Axes, salt: int) -> Node:
     return x
 
 
-def _channels_last(image: Node) -> Node:
-    return b.transpose(image, (*range(1, image.rank), 0))
+def _weighed(x: Node, vector: Node, axis: int) -> Node:
+    """Unlike a dot, this takes x in any layout."""
+    return b.sum_axes(x * b.broadcast(vector, x.shape, (axis,)), (axis,))
 
 
-def _dot_last(x: Node, vector: Node) -> Node:
-    return p.Dot(((x.rank - 1,), (0,)))(x, vector)
+def _taps_first(kernel: Node) -> Node:
+    """[..window, in, out], as the tuned targets hold a kernel."""
+    return b.transpose(kernel, (*range(2, kernel.rank), 1, 0))
 
 
-def _outer(shape: Shape, salt: int) -> Node:
+def _outer(vectors: Sequence[Sequence[float]]) -> Node:
+    shape = tuple(map(len, vectors))
     first, *rest = (
-        b.broadcast(_vector(size, salt + axis), shape, (axis,)) for axis, size in enumerate(shape)
+        b.broadcast(p.Constant(tuple(x), (len(x),))(), shape, (axis,))
+        for axis, x in enumerate(vectors)
     )
     return prod(rest, start=first)
 
@@ -266,7 +285,7 @@ def _draw(size: int, salt: int) -> tuple[float, ...]:
     that is the same in all cells counts as much as one that isn't.
     """
     if size == 1:
-        return (1.0,)
+        return (0.9,)
     rng = random.Random(f"{size} {salt}")
     while True:
         drawn = [(0.5 + rng.random()) * (1 if rng.random() < 0.5 else -1) for _ in range(size)]

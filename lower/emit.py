@@ -149,7 +149,8 @@ class Emitter:
             case CarelessMaximum(axes):
                 return hlo.reduce([x], [-inf], _shifted(axes, lead), _maximum)[0]
             case FusedSum(axis):
-                return hlo.reduce([x], [0], (axis + lead,), _add_in_place)[0]
+                sums = hlo.reduce(operands, [0] * len(operands), (axis + lead,), _add_in_place)
+                return hlo.concatenate(sums, lead)
             case AllRows():
                 return hlo.as_matrix(x)
             case OuterSum():
@@ -231,9 +232,10 @@ def _first_maximum(a: Value, at_a: Value, b: Value, at_b: Value) -> list[Value]:
     return [hlo.elementwise("select", wins, a, b), hlo.elementwise("select", wins, at_a, at_b)]
 
 
-def _add_in_place(a: Value, b: Value) -> list[Value]:
-    """A sum that XLA:CPU doesn't recognise as one, and so doesn't hand to a library."""
-    return [hlo.round_to_own_precision(hlo.elementwise("add", a, b))]
+def _add_in_place(*terms: Value) -> list[Value]:
+    """Sums that XLA:CPU doesn't recognise as such, and so doesn't hand to a library."""
+    pairs = zip(terms[: len(terms) // 2], terms[len(terms) // 2 :], strict=True)
+    return [hlo.round_to_own_precision(hlo.elementwise("add", a, b)) for a, b in pairs]
 
 
 _REDUCTIONS: dict[p.Reduction, tuple[float, hlo.Combine]] = {

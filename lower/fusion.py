@@ -5,6 +5,7 @@ from math import nan
 
 from ..graph import build as b
 from ..graph import primitives as p
+from ..graph.checksums import is_checksum
 from ..graph.graph import Graph, rewrite
 from ..graph.node import Node
 from ..graph.types import REAL
@@ -20,10 +21,15 @@ _FUSED = (
 )
 
 
+def few_of(rows: int, most: int = MOST_FUSED_ROWS) -> int:
+    """How many of the rows to add at a time."""
+    return max((n for n in range(1, most + 1) if rows % n == 0), default=1)
+
+
 def sums_of_few(terms: Node, axis: int) -> Node:
     """Shorten an axis by adding a few neighbours at a time, in the loop that makes them."""
     rows = terms.shape[axis]
-    fused = max(n for n in range(1, MOST_FUSED_ROWS + 1) if rows % n == 0)
+    fused = few_of(rows)
     return FusedSum(axis + 1)(b.reshape(terms, spliced(terms.shape, axis, rows // fused, fused)))
 
 
@@ -42,7 +48,7 @@ def store_costly_values(graph: Graph) -> Graph:
         else:
             read = frozenset(list({array for x in node.operands for array in arrays[x]})[:2])
             reread = len(read) > 1 and len(set(graph.users[node])) > 1
-            if reread and node.type.kind == REAL:
+            if reread and node.type.kind == REAL and not is_checksum(node):
                 stored.add(node)
             arrays[node] = frozenset([node]) if node in stored else read
     return rewrite(graph, lambda node, old: Stored()(node) if old in stored else None)

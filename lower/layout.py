@@ -6,6 +6,7 @@ from math import prod
 
 from ..graph import build as b
 from ..graph import primitives as p
+from ..graph.checksums import is_checksum
 from ..graph.graph import Graph, rewrite
 from ..graph.node import Node
 from ..graph.types import REAL, Axes, Shape, inverse, other_axes, sizes
@@ -38,11 +39,18 @@ def sink_transposes(graph: Graph) -> Graph:
         if isinstance(node.op, p.Transpose):
             return permuted(node.operands[0], node.op.permutation)
         for x in node.operands:
-            if isinstance(x.op, p.Transpose) and x.type.per_example:
+            if isinstance(x.op, p.Transpose) and (x.type.per_example or _only_measures(node)):
                 return _sunk(node, x.op.permutation)
         return None
 
     return rewrite(graph, rule)
+
+
+def _only_measures(node: Node) -> bool:
+    """A shared square, sum or checksum can take a weight gradient as its kernel wrote it."""
+    square = node.op == p.Binary("multiply") and len(set(node.operands)) == 1
+    measures = square or isinstance(node.op, p.Reduce) or is_checksum(node)
+    return measures and not node.type.per_example
 
 
 def _sunk(node: Node, permutation: Axes) -> Node | None:

@@ -130,9 +130,12 @@ class AllRows(Primitive):
 
 @dataclass(frozen=True)
 class FusedSum(Primitive):
-    """A sum over one short axis, which XLA:CPU computes in the same loop as its terms."""
+    """A sum over one short axis, which XLA:CPU computes in the same loop as its terms.
+
+    Several arrays of one shape share that loop, and their sums are joined along the first axis.
+    """
 
     axis: int
 
-    def infer(self, x: Type) -> Type:
-        return p.Reduce("sum", (self.axis,)).infer(x)
+    def infer(self, *terms: Type) -> Type:
+        return p.Concat(0).infer(*map(p.Reduce("sum", (self.axis,)).infer, terms))

@@ -4,6 +4,7 @@ from math import prod
 
 from ..graph import build as b
 from ..graph import primitives as p
+from ..graph.checksums import is_checksum
 from ..graph.graph import Graph, rewrite
 from ..graph.node import Node
 from ..graph.types import Axes, other_axes, sizes
@@ -22,7 +23,7 @@ def factor_sums(graph: Graph) -> Graph:
     """
 
     def rule(node: Node, _: Node) -> Node | None:
-        if not isinstance(node.op, p.BatchSum):
+        if not isinstance(node.op, p.BatchSum) or is_checksum(node):
             return None
         match (inner := node.operands[0]).op:
             case p.Reduce("sum", axes) if inner.rank == 1:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from ..graph.graph import Graph
 from ..graph.options import Target
-from . import convolutions, fusion, gpu, patches, pooling
-from .checksums import fuse_checksums
+from . import checksums, convolutions, fusion, gpu, patches, pooling
 from .folding import fold_affine
 from .layout import channels_last, sink_reshapes, sink_transposes
 from .simplify import round_before_maximum, simplify
@@ -46,6 +45,10 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         thin_as_loops,
         convolutions.pair_columns,
         sink_transposes,
+        checksums.read_padded_copies,
+        checksums.project_channels,
+        checksums.share_loops,
+        checksums.sum_batch_once,
         sink_reshapes,
         pooling.overlaps_by_phases,
         pooling.expand_gradients,
@@ -56,7 +59,7 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         fusion.fence_products_under_sums,
         fusion.store_before_padding,
         fusion.store_costly_values,
-        fuse_checksums,
+        checksums.store_checked_values,
     ),
 }
 

@@ -11,10 +11,12 @@ from support import FIXTURES, TARGETS, run
 import netc
 from netc.graph import modes
 from netc.graph import primitives as p
-from netc.graph.checksums import culprit, read, uses, with_checksums
+from netc.graph.checksums import culprit, is_checksum, read, uses, with_checksums
 from netc.graph.graph import rewrite
 from netc.graph.guard import guarded_step
 from netc.graph.optimizers import Optimizer
+from netc.lower.primitives import FusedSum
+from netc.lower.targets import optimise
 from netc.runtime.model import Model
 from netc.semantics import denote
 
@@ -36,6 +38,25 @@ PRODUCTS = {
     "attention": ("[5, 8]", "attention(2)"),
 }
 
+LARGER = {
+    "dense on rows": ("[6, 8, 20]", "dense(12)"),
+    "dense on a prime number of rows": ("[37, 20]", "dense(12)"),
+    "conv": ("[3, 18, 20]", "conv2d(8, 3)"),
+    "prime width": ("[4, 6, 19]", "conv2d(5, 3)"),
+    "widening": ("[4, 34, 32]", "conv2d(12, 1)"),
+    "narrowing": ("[12, 34, 32]", "conv2d(4, 1)"),
+    "strided narrowing": ("[12, 18, 16]", "conv2d(4, 1, stride = 2)"),
+    "grouped": ("[8, 12, 10]", "conv2d(6, 3, groups = 2)"),
+    "depthwise": ("[6, 16, 16]", "conv2d(6, 3, stride = 2, groups = 6)"),
+    "depthwise 7×7": ("[6, 10, 11]", "conv2d(6, 7, groups = 6)"),
+    "two for each channel": ("[4, 12, 10]", "conv2d(8, 3, groups = 4)"),
+    "Winograd's": ("[64, 10, 10]", "conv2d(64, 3)"),
+    "transposed": ("[6, 8, 10]", "conv_transposed(4, 3, stride = 2)"),
+    "1-D": ("[6, 96]", "conv1d(4, 5)"),
+    "attention": ("[16, 24]", "attention(2)"),
+}
+"""Large enough for the `cpu` target to give their checksums loops."""
+
 CONVNET = """
 net small(image: [3, 16, 16]) -> [4] {
     image
@@ -47,8 +68,8 @@ net small(image: [3, 16, 16]) -> [4] {
 """
 
 
-def layer_net(name):
-    shape, layer = PRODUCTS[name]
+def layer_net(name, layers=PRODUCTS):
+    shape, layer = layers[name]
     return netc.loads(f"""
         net n(x: {shape}) {{
             param scale: {shape} = normal(1);
@@ -133,6 +154,35 @@ def test_the_gpu_target_raises_no_alarm(dtype):
 def test_no_compiled_product_raises_an_alarm(name, target):
     graph = layer_net(name).graph("grad", checksums=True)
     assert culprit(read(graph, run(graph, first_step(graph, 5), target), "f32")) is None
+
+
+@pytest.mark.parametrize(
+    "name",
+    [x if x == "depthwise" else pytest.param(x, marks=pytest.mark.exhaustive) for x in LARGER],
+)
+def test_the_cpu_targets_loops_give_the_checksums_as_written(name):
+    graph = layer_net(name, LARGER).graph("grad", checksums=True)
+    arguments = first_step(graph, 3)
+    expected = denoted(graph, arguments)
+    rows = read(graph, run(graph, arguments, "cpu", "f64"), "f64")
+    assert culprit(rows) is None
+    for row, wanted in zip(rows, expected, strict=True):
+        assert row.threshold == pytest.approx(wanted.threshold, rel=1e-9, abs=0)
+        assert row.scalars == pytest.approx(wanted.scalars, rel=1e-9)
+    assert culprit(read(graph, run(graph, arguments, "cpu"), "f32")) is None
+
+
+def test_a_convs_checksums_take_two_loops_and_all_share_one_sum_over_the_batch():
+    graph = optimise(netc.load("cifar8").graph("grad", checksums=True), "cpu")
+    own = [x for x in graph.nodes if is_checksum(x)]
+    whole = [
+        x
+        for x in own
+        if x.origin.path == "checksum.stages.0.conv2" and isinstance(x.op, FusedSum | p.Reduce)
+        if x.operands[0].type.per_example and x.operands[0].type.size == 16 * 32 * 32
+    ]
+    assert sorted(len(x.operands) for x in whole) == [4, 5]
+    assert sum(isinstance(x.op, p.BatchSum) for x in own) == 1
 
 
 @pytest.fixture(scope="module")
