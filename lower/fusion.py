@@ -54,6 +54,23 @@ def store_costly_values(graph: Graph) -> Graph:
     return rewrite(graph, lambda node, old: Stored()(node) if old in stored else None)
 
 
+def store_as_pairs(graph: Graph) -> Graph:
+    """Store what was computed on pairs of columns as such, before a conv reads it by single ones.
+
+    XLA:CPU would give the loop the conv's shape, whose channels are too few for LLVM's liking.
+    """
+    read = {x for node in graph.nodes if isinstance(node.op, ChannelsLast) for x in node.operands}
+    pairs: set[Node] = set()
+    for image in read:
+        match image:
+            case Node(p.Reshape(shape), (x,)) if isinstance(x.op, ELEMENTWISE):
+                if x.type.per_example and x.shape[-2:] == (shape[-2] // 2, shape[-1] * 2):
+                    pairs.add(x)
+            case _:
+                pass
+    return rewrite(graph, lambda node, old: Stored()(node) if old in pairs else None)
+
+
 def store_before_padding(graph: Graph) -> Graph:
     """Store a narrow image that comes of a transcendental function, by rows, and then pad it.
 

@@ -7,8 +7,8 @@ from ..graph import build as b
 from ..graph import primitives as p
 from ..graph.graph import Graph, rewrite
 from ..graph.node import Node
-from .convolutions import taps_of
-from .primitives import ChannelsLast, Fence
+from .convolutions import NARROW, taps_of
+from .primitives import ChannelsLast, Fence, Stored
 
 MOST_TERMS = 36
 FEWEST_ROWS = 1024
@@ -24,11 +24,13 @@ def thin_as_loops(graph: Graph) -> Graph:
     That is a net's first layers: many rows, few channels. The loop multiplies as fast as the
     library, lays out no patches, and takes in the bias, activation and padding that follow.
     """
+    trains = any(x.origin.backward for x in graph.nodes)  # and so keeps each result anyway
 
     def rule(node: Node, _: Node) -> Node | None:
         match node:
             case Node(ChannelsLast(p.Conv(window, 1)), (x, weights)) if _is_thin(node, weights):
-                return _sum_of_rows(taps_of(x, window), weights)
+                y = _sum_of_rows(taps_of(x, window), weights)
+                return _as_pairs(y) if trains else y
             case Node(p.Dot(((axis,), (0,)), ((), ()), False), (x, weights)):
                 plain = axis == x.rank - 1 and weights.rank == 2
                 return _sum_of_rows([x], weights) if plain and _is_thin(node, weights) else None
@@ -36,6 +38,14 @@ def thin_as_loops(graph: Graph) -> Graph:
                 return None
 
     return rewrite(graph, rule)
+
+
+def _as_pairs(y: Node) -> Node:
+    """Store a narrow image, so that what follows works on two columns at once."""
+    *rows, width, channels = y.shape
+    if channels > NARROW or width % 2:
+        return y
+    return b.reshape(b.reshape(Stored()(y), (*rows, width // 2, 2 * channels)), y.shape)
 
 
 def _is_thin(product: Node, weights: Node) -> bool:
