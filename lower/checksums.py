@@ -1,7 +1,7 @@
 """Make checksums cheap on XLA:CPU: one read of each array, and few values between stages."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from math import prod
 
@@ -19,6 +19,8 @@ from .primitives import Fence, FusedSum, Stored
 SMALLEST_LOOP = 256
 MOST_UNROLLED_READS = 80
 """LLVM vectorises a loop only if it can unroll the sum inside it."""
+LARGEST_JOINED = 1 << 14
+"""Copying a larger value costs more than passing it."""
 _MULTIPLY = p.Binary("multiply")
 
 
@@ -54,12 +56,10 @@ def project_channels(graph: Graph) -> Graph:
             return None
         x, weights = node.operands[0].operands
         match weights:
-            case Node(p.Broadcast(_, axes), (v,)) if (
-                node.op == p.Reduce("sum", axes) and v.rank == 1
-            ):
-                if _rows(node):
-                    return _in_one_loop([node], MOST_FUSED_ROWS)[0]
-                return p.Dot((axes, (0,)))(x, v)
+            case Node(p.Broadcast(_, (axis,)), (v,)) if node.op == p.Reduce("sum", (axis,)):
+                if axis == x.rank - 1:
+                    return p.Dot(((axis,), (0,)))(x, v)
+                return Stored()(_in_one_loop([node], MOST_FUSED_ROWS)[0])
             case _:
                 return None
 
@@ -125,7 +125,10 @@ def _in_one_loop(sums: Sequence[Node], most: int) -> list[Node]:
     axes, shape = _rows(sums[0]), sums[0].operands[0].shape
     axis, rows = axes[0], prod(shape[x] for x in axes)
     terms = [b.reshape(x.operands[0], spliced(shape, axis, rows, count=len(axes))) for x in sums]
-    few = few_of(shape[axes[-1]], min(most, MOST_FUSED_ROWS))
+    line, most = shape[axes[-1]], min(most, MOST_FUSED_ROWS)
+    few = few_of(line, most)
+    if few == line:  # so several lines may fit
+        few *= few_of(rows // line, most // line)
     if few == 1 and most < MOST_FUSED_ROWS:  # or the library would copy each cell that a term reads
         terms = [Fence()(x) for x in terms]
     while few > 1:
@@ -145,11 +148,29 @@ def _in_one_loop(sums: Sequence[Node], most: int) -> list[Node]:
 def sum_batch_once(graph: Graph) -> Graph:
     """Lay the checksums' sums over the batch end to end, so that all tiles add up one vector."""
     sums = [x for x in graph.nodes if is_checksum(x) and isinstance(x.op, p.BatchSum)]
-    if not sums:
+    return _as_one(graph, sums, lambda: p.BatchSum()(_joined(x.operands[0] for x in sums)))
+
+
+def prepare_once(graph: Graph) -> Graph:
+    """Likewise the small projections of the weights: each argument of a stage slows its call."""
+    varying = graph.downstream(graph.arguments)
+    read = {_source(x): None for y in graph.nodes if y.type.per_example for x in y.operands}
+    shared = [x for x in read if is_checksum(x) and x in varying and not x.type.per_example]
+    small = [x for x in shared if x.type.size <= LARGEST_JOINED]
+    return _as_one(graph, small, lambda: _joined(small))
+
+
+def _joined(parts: Iterable[Node]) -> Node:
+    return p.Concat(0)(*(b.reshape(x, (x.type.size,)) for x in parts))
+
+
+def _as_one(graph: Graph, parts: Sequence[Node], make: Callable[[], Node]) -> Graph:
+    """Cut the parts out of one vector."""
+    if not parts:
         return graph
-    with at(sums[0].origin):
-        whole = p.BatchSum()(p.Concat(0)(*(b.reshape(x.operands[0], (x.type.size,)) for x in sums)))
-    ends = dict(zip(sums, accumulate(x.type.size for x in sums), strict=True))
+    with at(parts[0].origin):
+        whole = make()
+    ends = dict(zip(parts, accumulate(x.type.size for x in parts), strict=True))
 
     def rule(x: Node, old: Node) -> Node | None:
         if old not in ends:

@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import fmean
 
 from ..graph import primitives as p
+from ..graph.checksums import is_checksum
 from ..graph.cost import is_product, multiply_adds
 from ..graph.graph import Graph
 from ..lower.bands import Phases, in_bands, products_in
@@ -34,6 +35,8 @@ DOTS_BY_ONEDNN = {
     )
 }
 """On x86-64. oneDNN packs weights faster than YNNPACK, which is the better at sharing out a dot."""
+WHEN_READY = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_CONCURRENCY_OPTIMIZED"}
+"""The other scheduler leaves all checksums to the end, when only a tile would still be in cache."""
 RUN_ONCE = {"xla_backend_optimization_level": 0}
 """Optimising the machine code takes longer than one run would gain."""
 
@@ -95,6 +98,9 @@ class Plan:
     def options(self, device: Device, batch: int, once: bool) -> dict[str, object]:
         huge_dots = device == self._device and self._mean_product * batch >= HUGE_PRODUCT
         options = compiler_options(device, huge_dots)
+        checked_whole = not self.tile and any(map(is_checksum, self._examples.nodes))
+        if checked_whole and device.platform == "cpu":
+            options = options | WHEN_READY
         return options | RUN_ONCE if once and device.platform == "cpu" else options
 
 
