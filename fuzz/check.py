@@ -42,6 +42,8 @@ def check(trial: Trial, target: Target, seed: int, engine: Engine, device: str |
         )
     except Exception as error:
         return Outcome("crashed", f"{type(error).__name__}: {error}")
+    if refusal := next((run.failure for run in report.runs if run.failure), None):
+        return Outcome("crashed", refusal)
     if report.verdict != "unfaithful":
         return Outcome(report.verdict, "; ".join(report.doubts))
     worst = max((row for row in report.rows if row.status == "wrong"), key=lambda row: row.ratio)

@@ -23,6 +23,14 @@ from .engine import Device
 _LIBRARIES = (".so", ".dylib", ".dll")
 
 
+class _Loaded(engine.Executable):
+    def __call__(self, *arrays: Array) -> list[Array]:
+        try:
+            return super().__call__(*arrays)
+        except jax.errors.JaxRuntimeError as error:
+            raise EngineFailure(f"XLA can't run the module: {error}") from None
+
+
 class Xla(Backend):
     def __init__(self, device: str | None = None) -> None:
         is_path = device is not None and (
@@ -47,7 +55,7 @@ class Xla(Backend):
 
     def load(self, text: str) -> Loaded:
         try:
-            return engine.Executable(text, self.device, plugin=not self._tuned)
+            return _Loaded(text, self.device, plugin=not self._tuned)
         except jax.errors.JaxRuntimeError as error:
             raise EngineFailure(f"XLA can't compile the module: {error}") from None
 

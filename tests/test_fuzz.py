@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
+import jax
 import pytest
 
 import netc
@@ -19,10 +20,11 @@ from netc.fuzz.campaign import fuzz
 from netc.fuzz.check import Outcome, check
 from netc.fuzz.recipes import random_recipe
 from netc.fuzz.shrink import shrink
-from netc.fuzz.trials import cook
+from netc.fuzz.trials import Trial, cook
 from netc.graph import primitives as p
 from netc.graph.graph import rewrite
 from netc.lower.targets import REWRITES
+from netc.runtime.engine import Executable
 
 
 def command(line, folder):
@@ -132,3 +134,14 @@ def test_a_crash_is_a_finding_and_the_run_goes_on(tmp_path):
 def test_a_wrong_option_is_refused(options):
     with pytest.raises(netc.NetcError, match=next(iter(options))):
         fuzz(**options)
+
+
+def test_a_module_that_the_engine_cannot_run_is_a_failure(monkeypatch):
+    def unimplemented(*_):
+        raise jax.errors.JaxRuntimeError("UNIMPLEMENTED")
+
+    monkeypatch.setattr(Executable, "launch", unimplemented)
+    monkeypatch.setenv("NETC_CACHE", "")  # which `check` sets for good
+    trial = Trial("net n(x: [2]) { x + x }", "infer", 2, "f32", netc.Optimizer())
+    outcome = check(trial, "portable", 0, "xla", None)
+    assert (outcome.failed, outcome.detail) == (True, "XLA can't run the module: UNIMPLEMENTED")

@@ -48,6 +48,12 @@ def test_bf16_accumulates_in_float32(graph, target):
     assert (run(graph, ones, target, "bf16")[0] == 1024).all()
 
 
+@pytest.mark.parametrize("shared", [(False, False), (True, False), (False, True)])
+def test_bf16_takes_a_transposed_operand_and_several_free_axes(shared):
+    a, b = argument("a", [8, 5], shared=shared[0]), argument("b", [8, 4, 6], shared=shared[1])
+    assert_faithful(graph_of(p.Dot(((0,), (0,)))(a, b)), dtype="bf16")
+
+
 @pytest.mark.parametrize("dtype", ["tf32", "bf16"])
 @pytest.mark.parametrize("graph", [DOT, CONV], ids=["dot", "conv"])
 def test_a_product_is_faithful_at_its_own_precision(graph, dtype):

@@ -1,12 +1,14 @@
 """Dots and convolutions, and the arithmetic that they are done in."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any, Literal
 
 from ...graph.types import Axes, Shape, other_axes, sizes
 from ...graph.window import Window
+from .arrays import reshape, transpose
 from .bindings import ir, stablehlo
-from .values import Element, Value, convert, element_of, pairs, shape_of, tensor
+from .values import ANY, Element, Value, convert, element_of, pairs, shape_of, tensor
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,15 @@ def dot(
     shape = sizes(shape_of(a), paired[0])
     for side, own in enumerate((shape_of(a), shape_of(b))):
         shape += sizes(own, other_axes(len(own), contracted[side] + paired[side]))
+    free = other_axes(len(shape_of(b)), contracted[1] + paired[1])
+    if len(free) > 1 and (arithmetic.operands, arithmetic.result) == ("bf16", "f32"):
+        # XLA:CPU can't run some such products, unless the free axes of b are merged.
+        order, merged = paired[1] + contracted[1], sizes(shape_of(b), free)
+        columns = ANY if ANY in merged else prod(merged)
+        b = reshape(transpose(b, order + free), (*sizes(shape_of(b), order), columns))
+        axes, count = tuple(range(len(order))), len(paired[1])
+        y = dot(a, b, (contracted[0], axes[count:]), (paired[0], axes[:count]), arithmetic)
+        return reshape(y, shape)
     numbers = stablehlo.DotDimensionNumbers.get(*map(list, (*paired, *contracted)))
     return arithmetic.apply(stablehlo.dot_general, shape, a, b, numbers)
 
