@@ -33,7 +33,7 @@ def statuses(graph, arguments, results, dtype):
 def test_every_product_of_a_step_states_its_precision(target, dtype, operand, precision):
     text = netc.load("cifar8").lower(2, mode="train", target=target, dtype=dtype).text
     products = re.findall(r"stablehlo\.(?:dot_general|convolution)\b.*", text)
-    assert len(products) >= 32
+    assert len(products) == 32 - (target == "cpu")  # whose first conv is a loop
     for line in products:
         assert re.findall(r"\b(?:HIGHEST|HIGH|DEFAULT)\b", line) == [precision] * 2
         assert re.findall(r"x(\w+?\d\d)>", line)[0].endswith(operand)
