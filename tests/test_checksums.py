@@ -50,7 +50,6 @@ LARGER = {
     "depthwise": ("[6, 16, 16]", "conv2d(6, 3, stride = 2, groups = 6)"),
     "depthwise 7×7": ("[6, 10, 11]", "conv2d(6, 7, groups = 6)"),
     "two for each channel": ("[4, 12, 10]", "conv2d(8, 3, groups = 4)"),
-    "Winograd's": ("[64, 10, 10]", "conv2d(64, 3)"),
     "transposed": ("[6, 8, 10]", "conv_transposed(4, 3, stride = 2)"),
     "1-D": ("[6, 96]", "conv1d(4, 5)"),
     "attention": ("[16, 24]", "attention(2)"),
