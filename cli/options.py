@@ -75,15 +75,25 @@ def loaded(
 def examples(
     net: Net, paths: Sequence[Path], preprocessing: "Preprocessing | None"
 ) -> "Array | dict[str, Array]":
-    """What `--input` names: photos, or one file of arrays that are already prepared."""
+    """What `--input` names: photos, or one file of arrays, in which integer images are pixels."""
     from ..runtime.arrays import read_arrays
     from ..runtime.photos import is_photo
+    from ..train.data import normalised
 
     if all(map(is_photo, paths)):
         return read_photos(net, paths, preprocessing)
     if len(paths) > 1:
         raise NetcError("--input takes several photos, but only one .npy or .npz file")
-    return read_arrays(paths[0])
+    arrays = read_arrays(paths[0])
+    if not preprocessing:
+        return arrays
+    inputs = {x.name: x for x in net.graph("infer").taking("input")}
+    if not isinstance(arrays, dict):
+        return normalised(next(iter(inputs.values())), arrays, preprocessing)
+    return {
+        name: normalised(inputs[name], x, preprocessing) if name in inputs else x
+        for name, x in arrays.items()
+    }
 
 
 def protect(output: Path | None, *inputs: str | Path, weights: str | None = None) -> None:

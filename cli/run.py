@@ -26,7 +26,7 @@ def run(
     weights: Annotated[str, o.WEIGHTS],
     input: Annotated[
         list[Path],
-        Option(metavar="FILE", help="A prepared .npy, a .npz by name, or a photo (repeatable)."),
+        Option(metavar="FILE", help="A .npy, a .npz by name, or a photo (repeatable)."),
     ],
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="A .npy or .npz file.")

@@ -38,7 +38,7 @@ def verify(
     weights: o.Weights = None,
     input: Annotated[
         list[Path] | None,
-        Option(metavar="FILE", help="A prepared .npy, a .npz by name, or a photo (repeatable)."),
+        Option(metavar="FILE", help="A .npy, a .npz by name, or a photo (repeatable)."),
     ] = None,
     seed: o.Seed = 0,
     checksums: Annotated[

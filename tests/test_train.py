@@ -81,6 +81,27 @@ def test_run_takes_the_checkpoint_with_its_normalisation_and_classes(command, tm
     assert mean == pytest.approx(examples()[0].mean((0, 2, 3)) / 255, abs=0.01)
 
 
+def test_run_takes_the_integer_images_that_training_takes(command, tmp_path):
+    write_inputs(tmp_path)
+    run, net, images = train(tmp_path / "run"), netc.loads(NET), examples(4)[0]
+    weights = net.open_weights(run.checkpoint)
+    expected = net.denote(weights, weights.preprocessing.normalise(images))
+
+    def given(file):
+        return command(f"run small.net --weights {run.checkpoint} --input {file} -o out.npy")
+
+    np.save(tmp_path / "last.npy", images.transpose(0, 2, 3, 1))
+    np.savez(tmp_path / "named.npz", **{net.graph("infer").taking("input")[0].name: images})
+    np.save(tmp_path / "one.npy", images[0])
+    for file, wanted in (("last.npy", expected), ("named.npz", expected), ("one.npy", expected[0])):
+        assert given(file).status == 0
+        np.testing.assert_allclose(np.load(tmp_path / "out.npy"), wanted, atol=1e-5)
+    np.save(tmp_path / "deep.npy", images.astype(np.int32) + 256)
+    refused = given("deep.npy")
+    assert refused.status == 2
+    assert "pixels run from 0 to 255" in refused.err
+
+
 def test_freezing_keeps_params_and_statistics_and_resetting_draws_afresh(tmp_path):
     net = netc.loads(NET, normalised=True)
     first = net.train(examples(), tmp_path / "first", epochs=1, batch=8)

@@ -80,6 +80,17 @@ def _is_pixels(x: Argument, column: Column) -> bool:
     return is_image(x) and column.dtype.kind in "iu"
 
 
+def normalised(x: Argument, array: Array, preprocessing: Preprocessing) -> Array:
+    """Integer images, or one of them, as training would give them to the net. Others stay."""
+    if not _is_pixels(x, array):
+        return array
+    if array.shape == x.type.shape:
+        return normalised(x, array[None], preprocessing)[0]
+    pixels = _fitted(x, array, None)
+    _scan("input", [x], {x.name: pixels}, False, 0)
+    return preprocessing.normalise(np.asarray(pixels))
+
+
 def _is_number(x: Argument, column: Column) -> bool:
     return x.type.kind == REAL and x.type.rank == 1 and len(column.shape) == 1
 
