@@ -3,6 +3,7 @@
 import faults
 import numpy as np
 import pytest
+from support import argument, graph_of, judge
 
 import netc
 from netc.graph import build as b
@@ -101,3 +102,14 @@ def test_a_weight_that_has_no_initialiser_must_be_given_but_can_be_probed():
     with pytest.raises(netc.NetcError, match="table is declared `= none`"):
         tabled.init()
     assert tabled.verify(mode="grad").verdict == "faithful"
+
+
+@pytest.mark.parametrize("square", [lambda x: x * x, lambda x: x**2])
+def test_the_square_of_rounding_noise_is_allowed_what_the_noise_is(square):
+    """Such is the variance of a constant layer."""
+    x = argument("x", [64])
+    noise, arguments = x * 3 / 3 - x, {"x": np.linspace(1, 2, 64)[None]}
+    (allowed,) = judge(graph_of(noise), arguments).tolerances
+    judged = judge(graph_of(square(noise)), arguments)
+    errors = (np.full((1, 64), (share * allowed) ** 2) for share in (0.6, 2))
+    assert [judged.tolerances[0] > error.max() for error in errors] == [True, False]

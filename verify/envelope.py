@@ -20,7 +20,7 @@ from ..graph.types import REAL
 from ..semantics.arrays import Array
 from ..semantics.evaluate import Arguments, batch_of
 from .decisions import OpenDecision, is_decision, open_decisions
-from .rounding import ONE_ROUNDING, Noise, Precision, is_sum, spread, squares
+from .rounding import ONE_ROUNDING, K, Noise, Precision, is_sum, spread, squares
 from .tiles import Lanes, Tile, first, in_tiles
 
 _COPIES = 3
@@ -103,7 +103,12 @@ class _Noisy:
             moved = [Noise(x, np.abs(x), coarse).added(xs, key) for (x, *xs), key in pairs]
             noisy = zip(*moved, strict=True)
         if node.op == Binary("power"):  # a negative number has only whole powers
-            noisy = [[base, np.where(base < 0, exact[1], power)] for base, power in noisy]
+            noisy = [
+                [np.where(exact[1] < 2, x, _to_square(x, exact[0])), np.where(x < 0, exact[1], y)]
+                for x, y in noisy
+            ]
+        if node.op == Binary("multiply") and node.operands[0] is node.operands[1]:
+            noisy = [[_to_square(x, exact[0])] * 2 for x, _ in noisy]
         values = [value, *(tile.value(node, x) if x else value for x in noisy)]
         if is_sum(node):
             values.append(squares(node, exact, self._batch))
@@ -160,6 +165,11 @@ def _envelopes(
         rows = np.maximum(root_mean_square([largest(x) for x in moved]), largest(floor))
         cells = np.maximum(root_mean_square(moved), floor)
     return precision.unit * rows + precision.tiny, precision.unit * cells
+
+
+def _to_square(copy: Array, value: Array) -> Array:
+    """Where a value is all noise δ, a device may have K·δ, whose square is K times (√K·δ)²."""
+    return np.where(np.abs(copy - value) > np.abs(value), K**0.5 * copy, copy)
 
 
 def _moved(constant: Constant, unit: float, keys: Array) -> list[Constant]:
