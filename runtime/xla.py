@@ -3,7 +3,8 @@
 # pyright: reportMissingTypeStubs=false, reportUnknownMemberType=false
 # pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -23,12 +24,18 @@ from .engine import Device
 _LIBRARIES = (".so", ".dylib", ".dll")
 
 
+@contextmanager
+def _trying(action: str) -> Generator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        raise EngineFailure(f"XLA can't {action} the module: {error}") from None
+
+
 class _Loaded(engine.Executable):
     def __call__(self, *arrays: Array) -> list[Array]:
-        try:
+        with _trying("run"):
             return super().__call__(*arrays)
-        except jax.errors.JaxRuntimeError as error:
-            raise EngineFailure(f"XLA can't run the module: {error}") from None
 
 
 class Xla(Backend):
@@ -54,10 +61,8 @@ class Xla(Backend):
         )
 
     def load(self, text: str) -> Loaded:
-        try:
+        with _trying("compile"):
             return _Loaded(text, self.device, plugin=not self._tuned)
-        except jax.errors.JaxRuntimeError as error:
-            raise EngineFailure(f"XLA can't compile the module: {error}") from None
 
     def model(
         self, graph: Graph, bound: Mapping[str, Array], target: Target | None, dtype: DType
@@ -66,7 +71,14 @@ class Xla(Backend):
             return super().model(graph, bound, target, dtype)
         from .model import Model
 
-        return Model(graph, bound, target=target, dtype=dtype, device=self.device)
+        with _trying("run"):
+            model = Model(graph, bound, target=target, dtype=dtype, device=self.device)
+
+        def run(*arrays: Array) -> list[Array]:
+            with _trying("run"):
+                return model(*arrays)
+
+        return run
 
 
 def _named(name: str | None) -> Device:

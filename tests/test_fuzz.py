@@ -136,12 +136,13 @@ def test_a_wrong_option_is_refused(options):
         fuzz(**options)
 
 
-def test_a_module_that_the_engine_cannot_run_is_a_failure(monkeypatch):
+@pytest.mark.parametrize("target", ["portable", "cpu"])
+def test_a_module_that_the_engine_cannot_run_is_a_failure(monkeypatch, target):
     def unimplemented(*_):
         raise jax.errors.JaxRuntimeError("UNIMPLEMENTED")
 
     monkeypatch.setattr(Executable, "launch", unimplemented)
     monkeypatch.setenv("NETC_CACHE", "")  # which `check` sets for good
     trial = Trial("net n(x: [2]) { x + x }", "infer", 2, "f32", netc.Optimizer())
-    outcome = check(trial, "portable", 0, "xla", None)
+    outcome = check(trial, target, 0, "xla", None)
     assert (outcome.failed, outcome.detail) == (True, "XLA can't run the module: UNIMPLEMENTED")
