@@ -12,7 +12,7 @@ from ..graph.graph import Graph, rewrite
 from ..graph.node import Node
 from ..graph.origin import at
 from ..graph.types import Axes
-from .arrange import ELEMENTWISE, sliced, spliced
+from .arrange import ELEMENTWISE, spliced
 from .fusion import MOST_FUSED_ROWS, few_of
 from .primitives import Fence, FusedSum, Stored
 
@@ -22,30 +22,6 @@ MOST_UNROLLED_READS = 80
 LARGEST_JOINED = 1 << 14
 """Copying a larger value costs more than passing it."""
 _MULTIPLY = p.Binary("multiply")
-
-
-def read_padded_copies(graph: Graph) -> Graph:
-    """Where a conv keeps its image only as a padded copy, checksums read that copy too."""
-    whole: dict[tuple[p.Pad, Node], Node] = {}
-    inside: dict[Node, Node] = {}
-    for node in graph.nodes:
-        match node:
-            case Node(Fence(), (Node(p.Pad(low, _, gaps) as pad, (x,)),)) if not any(gaps):
-                if all(isinstance(user.op, p.Slice) for user in graph.users[node]):
-                    cells = [slice(n, n + size) for n, size in zip(low, x.shape, strict=True)]
-                    with at(node.origin):
-                        whole[pad, x], inside[x] = node, sliced(node, cells)
-            case _:
-                pass
-
-    def rule(node: Node, _: Node) -> Node | None:
-        if is_checksum(node) and isinstance(node.op, p.Pad):
-            return whole.get((node.op, node.operands[0]))
-        if is_checksum(node) and node.op == _MULTIPLY:
-            return node.op(*(inside.get(x, x) for x in node.operands))
-        return None
-
-    return rewrite(graph, rule)
 
 
 def project_channels(graph: Graph) -> Graph:

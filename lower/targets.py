@@ -45,7 +45,6 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
         thin_as_loops,
         convolutions.pair_columns,
         sink_transposes,
-        checksums.read_padded_copies,
         checksums.project_channels,
         checksums.share_loops,
         checksums.sum_batch_once,

@@ -208,6 +208,27 @@ def test_a_fault_in_a_lowered_kernel_is_named_and_nothing_is_applied(faulty):
     assert mattered >= 12
 
 
+def test_a_fault_in_a_depthwise_convs_padded_copy_is_blamed_on_that_kernel(monkeypatch):
+    net = netc.loads("""
+        net n(x: [6, 16, 16]) { x |> conv2d(8, 1) |> relu |> conv2d(8, 3, groups = 8) as d }
+        loss(y) against (t: []) { sum(square(y - t)) }
+    """)
+    graph = net.graph("grad", checksums=True)
+    tuned, arguments = optimise(graph, "cpu"), first_step(graph, 3)
+    monkeypatch.setattr("netc.runtime.model.optimise", lambda graph, _: graph)
+
+    def blamed(pad):
+        def upside_down(x, old):
+            return x.op(p.Reverse((0,))(*x.operands)) if old is pad else None
+
+        results = Model(rewrite(tuned, upside_down), {}, target="cpu")(*arguments.values())
+        found = culprit(read(graph, results, "f32"))
+        return found and (found.layer, found.kernel)
+
+    pads = [x for x in tuned.nodes if isinstance(x.op, p.Pad) and not is_checksum(x)]
+    assert [blamed(x) for x in pads if x.type.per_example] == [("d", "y"), ("d", "dx")]
+
+
 def test_only_the_probe_sees_an_error_orthogonal_to_the_weights(faulty):
     step, faults, _ = faulty
     rows = step.step.outcome(step(faults[-1])[-1]).checksums
