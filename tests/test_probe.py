@@ -104,7 +104,9 @@ def test_a_weight_that_has_no_initialiser_must_be_given_but_can_be_probed():
     assert tabled.verify(mode="grad").verdict == "faithful"
 
 
-@pytest.mark.parametrize("square", [lambda x: x * x, lambda x: x**2])
+@pytest.mark.parametrize(
+    "square", [lambda x: x * x, lambda x: x**2, lambda x: p.Dot(((), ()), ((0,), (0,)))(x, x)]
+)
 def test_the_square_of_rounding_noise_is_allowed_what_the_noise_is(square):
     """Such is the variance of a constant layer."""
     x = argument("x", [64])

@@ -2,16 +2,19 @@
 
 import threading
 import tracemalloc
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from support import FIXTURES, argument, draw, graph_of, judge
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import netc
 from netc.graph import build as b
 from netc.graph import primitives as p
 from netc.semantics.evaluate import denote
 from netc.verify import clamps, tiles
+from netc.verify.blas import one_blas_thread
 from netc.verify.case import Case
 from netc.verify.harness import verify
 from netc.verify.subjects import Subject
@@ -110,6 +113,30 @@ def test_kinks_are_cleared_for_every_tile(monkeypatch, in_threes):
     np.testing.assert_allclose(margins(cleared=True), whole, rtol=0.01)
     monkeypatch.setattr(clamps, "_NEAREST", 300)
     assert (margins(cleared=True) > whole / 3).all()
+
+
+def test_a_deep_nets_kinks_are_cleared_in_one_pass(monkeypatch, in_threes):
+    graph = netc.loads("net n(x: [4]) { x |> for _ in 0..20 { it |> dense(4) |> relu } }").graph()
+    arguments = draw(graph, batch=9)
+    before = {name: x.copy() for name, x in arguments.items()}
+    in_threes()
+    monkeypatch.delattr(clamps, "tiles")
+    clamps.clear_kinks(graph, arguments)
+    assert any((arguments[name] != x).any() for name, x in before.items())
+
+
+def test_overlapping_calls_give_blas_its_threads_back():
+    def threads():
+        return {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        first, second = ExitStack(), ExitStack()
+        for call in (first, second):
+            call.enter_context(one_blas_thread())
+        first.close()
+        assert threads() == {1}
+        second.close()
+        assert threads() == {2}
 
 
 def test_an_interruption_ends_the_denotation_too(monkeypatch):

@@ -21,6 +21,8 @@ _NUDGE = 0.05
 _NEAREST, _NEAREST_EACH = 1 << 17, 64
 """Among how many cells nearest a kink a layer seeks its gaps, and each channel at least. The widest
 gap grows only with the logarithm of their number."""
+_DEEP, _MOST_HELD = 12, 1 << 23
+"""With more clamps than this, a batch is held whole while no value has more cells than that."""
 
 
 def clamp_of(node: Node) -> tuple[Node, float] | None:
@@ -127,7 +129,8 @@ def clear_kinks(graph: Graph, arguments: dict[str, Array]) -> None:
     """
     sweep, clamped = Sweep(graph, arguments), thresholds(graph)
     batch = batch_of(graph, arguments)
-    size = tile_size(graph, batch)
+    held = batch * max((x.type.size for x in clamped), default=0)
+    size = batch if len(clamped) > _DEEP and held <= _MOST_HELD else tile_size(graph, batch)
 
     def parts(x: Node) -> Iterable[Array]:
         """No tile's values are kept, so each layer is computed again from the inputs."""

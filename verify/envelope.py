@@ -15,7 +15,7 @@ import numpy as np
 from ..graph.cost import is_product
 from ..graph.graph import Graph, sums_examples
 from ..graph.node import Node
-from ..graph.primitives import Binary, Constant
+from ..graph.primitives import Binary, Constant, Dot
 from ..graph.types import REAL
 from ..semantics.arrays import Array
 from ..semantics.evaluate import Arguments, batch_of
@@ -107,7 +107,8 @@ class _Noisy:
                 [np.where(exact[1] < 2, x, _to_square(x, exact[0])), np.where(x < 0, exact[1], y)]
                 for x, y in noisy
             ]
-        if node.op == Binary("multiply") and node.operands[0] is node.operands[1]:
+        multiplies = node.op == Binary("multiply") or isinstance(node.op, Dot)
+        if multiplies and node.operands[0] is node.operands[1]:
             noisy = [[_to_square(x, exact[0])] * 2 for x, _ in noisy]
         values = [value, *(tile.value(node, x) if x else value for x in noisy)]
         if is_sum(node):

@@ -7,8 +7,6 @@ from functools import cache
 from importlib.metadata import version
 from threading import Event
 
-from threadpoolctl import threadpool_limits  # pyright: ignore[reportMissingTypeStubs]
-
 from ..graph import checksums, modes
 from ..graph.graph import Graph
 from ..graph.node import Node
@@ -22,6 +20,7 @@ from ..semantics.evaluate import Arguments, examples
 from ..version import VERSION
 from . import doubts, tf32
 from .batch import Group, grouped, judged, worst_group
+from .blas import one_blas_thread
 from .case import Case, without_checksums
 from .clamps import Coverage
 from .derivative import check_derivatives
@@ -44,8 +43,7 @@ def verify(
     backend: Backend | None = None,
 ) -> Report:
     """Judge the subjects of the case's graph: by default its module, or all that netc ships."""
-    # BLAS's threads gain little on such small products, and spin on cores that the compiler needs.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         return _verify(case, subjects, backend or backends.backend())
 
 
